@@ -1,0 +1,88 @@
+"""The backward pass: put the graph in order, then apply the chain rule from the result to the leaves."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import TYPE_CHECKING
+
+from .errors import bad_gradient, bad_result
+
+if TYPE_CHECKING:
+    from .value import Value
+
+# A pass keeps scratch numbers in the nodes, and threads may share nodes.
+_lock = threading.RLock()
+
+
+def backward(root: Value) -> None:
+    with _lock:
+        order, leaves = _backpropagate(root)
+        if any(leaf._adjoint != leaf._adjoint for leaf in leaves):  # a NaN anywhere ends up in a leaf
+            raise bad_gradient(gradients(root))
+        for leaf in leaves:
+            leaf._adjoint += leaf.grad
+        for node in order:
+            node.grad = node._adjoint
+
+
+def gradients(root: Value) -> dict[Value, float]:
+    """∂root/∂node for every node, in topological order. It leaves .grad alone, and a NaN in place."""
+    with _lock:
+        return {node: node._adjoint for node in _backpropagate(root)[0]}
+
+
+def topological_order(*roots: Value) -> list[Value]:
+    """Every node under the roots, each after its operands. The backward pass takes them in reverse."""
+    with _lock:
+        done = object()  # a new mark each time, so an interrupted pass leaves nothing to clean up
+        order, stack = [], list(roots)
+        while stack:
+            node = stack[-1]
+            if (left := node._left) is not None and left._mark is not done:
+                stack.append(left)
+            elif (right := node._right) is not None and right._mark is not done:
+                stack.append(right)
+            elif node._many is not None and (waiting := _unfinished_operands(node, done)):
+                stack += reversed(waiting)
+            elif stack.pop()._mark is not done:
+                node._mark, node._adjoint = done, 0.0
+                order.append(node)
+        return order
+
+
+def _unfinished_operands(node: Value, done: object) -> list[Value]:
+    kind = type(node)
+    return [x for x in node._many[0] if type(x) is kind and x._mark is not done]  # type: ignore[index]
+
+
+def _backpropagate(root: Value) -> tuple[list[Value], list[Value]]:
+    """Leave ∂root/∂node in every node's _adjoint. Returns all the nodes, and the leaves among them."""
+    if not math.isfinite(root.data):
+        raise bad_result(root)
+    order, leaves = topological_order(root), []
+    root._adjoint, kind = 1.0, type(root)
+
+    # The chain rule: each operand gains the node's adjoint times the local slope, so
+    # ∂root/∂operand = Σ ∂root/∂node · ∂node/∂operand. Skipping zeros lets them win over inf and NaN.
+    for node in reversed(order):
+        adjoint, op = node._adjoint, node.rule
+        if op is None:
+            leaves.append(node)
+        elif not adjoint:
+            pass
+        elif node._many is not None:
+            operands, inputs = node._many
+            for operand, slope in zip(operands, op.slopes_at(inputs)):
+                if type(operand) is kind and slope:
+                    operand._adjoint += adjoint * slope
+        elif node._right_data is None:
+            if slope := op.slopes(node._left_data):
+                node._left._adjoint += adjoint * slope  # type: ignore[union-attr]
+        else:
+            left_slope, right_slope = op.slopes(node._left_data, node._right_data)
+            if node._left is not None and left_slope:
+                node._left._adjoint += adjoint * left_slope
+            if node._right is not None and right_slope:
+                node._right._adjoint += adjoint * right_slope
+    return order, leaves

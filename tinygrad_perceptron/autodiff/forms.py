@@ -1,0 +1,64 @@
+"""Taking an argument apart into its numbers, and putting other numbers back in the same form."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .floats import is_number, to_float
+from .op import Node, Number
+
+
+def is_array(x: object) -> bool:
+    # NumPy is never imported here: if nobody has loaded it, x is not an array.
+    return isinstance(x, getattr(sys.modules.get("numpy"), "ndarray", ()))
+
+
+def is_sequence(x: object) -> bool:
+    return isinstance(x, Sequence) and not isinstance(x, str | bytes)
+
+
+def flatten(x: Any, name: str = "x") -> list[Number]:
+    """The floats and nodes in a number, sequence, array or dict, in order."""
+    if isinstance(x, Node):
+        return [x]
+    if is_number(x):
+        return [to_float(x)]
+    items: Iterable[tuple[object, Any]]
+    if isinstance(x, Mapping):
+        items = x.items()
+    elif is_array(x) or is_sequence(x):
+        items = enumerate(x.ravel().tolist() if is_array(x) else x)
+    else:
+        raise TypeError(
+            f"{name} must be a number, or a sequence, array or dict of numbers;"
+            f" got {type(x).__name__}: {x!r:.60}"
+        )
+    numbers: list[Number] = []
+    for key, item in items:
+        if type(item) is float or isinstance(item, Node):
+            numbers.append(item)
+        else:
+            numbers += flatten(item, f"{name}[{key!r}]")
+    return numbers
+
+
+def rebuild(form: Any, items: Iterable[Any]) -> Any:
+    """The reverse of flatten: `form`, with each of its numbers replaced by the next item."""
+    return _rebuild(form, iter(items))
+
+
+def _rebuild(form: Any, items: Iterator[Any]) -> Any:
+    if isinstance(form, Node) or is_number(form):
+        return next(items)
+    if isinstance(form, Mapping):
+        return {key: _rebuild(part, items) for key, part in form.items()}
+    if is_array(form):
+        array = sys.modules["numpy"].array([next(items) for _ in range(form.size)])
+        return array.reshape(form.shape + array.shape[1:])
+    return sequence_like(form, [_rebuild(part, items) for part in form])
+
+
+def sequence_like(form: Sequence[Any], parts: list[Any]) -> Sequence[Any]:
+    if isinstance(form, tuple):
+        return form._make(parts) if hasattr(form, "_make") else tuple(parts)  # _make: a named tuple
+    return parts

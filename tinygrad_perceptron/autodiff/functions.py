@@ -1,0 +1,65 @@
+"""Functions of several numbers. Floats in, a float out; any Value in, a Value out."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+from . import ops
+from .floats import to_float
+from .op import Node, Number
+from .value import Value
+
+
+def dot(ws: Iterable[Number], xs: Iterable[Number]) -> Number:
+    """Σ wᵢ·xᵢ, as one node."""
+    ws, xs = tuple(ws), tuple(xs)
+    if len(ws) != len(xs):
+        raise ValueError(f"dot needs two lists of the same length, got {len(ws)} and {len(xs)} numbers")
+    return ops.DOT(*ws, *xs)
+
+
+def total(xs: Iterable[Number]) -> Number:
+    """Σ xᵢ, as one node."""
+    return ops.TOTAL(*xs)
+
+
+def mean(xs: Iterable[Number]) -> Number:
+    """Σ xᵢ / n."""
+    xs = _not_empty(xs, "mean")
+    return total(xs) / len(xs)
+
+
+def logsumexp(xs: Iterable[Number]) -> Number:
+    """log Σ exp(xᵢ), without overflow."""
+    xs = _not_empty(xs, "logsumexp")
+    shift = _shift(xs)
+    return shift + ops.log(total([ops.exp(x - shift) for x in xs]))
+
+
+def softmax(xs: Iterable[Number]) -> list[Number]:
+    """exp(xᵢ) / Σ exp(xⱼ) for each i, without overflow."""
+    xs = _not_empty(xs, "softmax")
+    shift = _shift(xs)
+    weights = [ops.exp(x - shift) for x in xs]
+    norm = total(weights)
+    return [weight / norm for weight in weights]
+
+
+def _shift(xs: list[Number]) -> Number:
+    """The largest number, if it is finite. The shift cancels out, so it needs no gradient."""
+    largest = functools.reduce(ops.maximum, map(without_gradient, xs))
+    return ops.select(abs(largest) < math.inf, largest, 0.0)
+
+
+def without_gradient(x: Number) -> Number:
+    """The same number as a constant."""
+    if isinstance(x, Value):
+        return x.data
+    return x.detach() if isinstance(x, Node) else to_float(x)  # type: ignore[attr-defined]
+
+
+def _not_empty(xs: Iterable[Number], name: str) -> list[Number]:
+    numbers = [x if isinstance(x, Node) else to_float(x) for x in xs]
+    if not numbers:
+        raise ValueError(f"{name} needs at least one number")
+    return numbers

@@ -1,0 +1,71 @@
+"""Users' data as float64 arrays, or an error that names the row and the column."""
+
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..autodiff.floats import is_number, to_float
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+def as_table(data: Any, name: str) -> Floats:
+    """A C-ordered array of finite numbers, flat or with rows and columns. It may share memory with `data`."""
+    if isinstance(data, Iterator):
+        data = list(data)
+    if isinstance(data, str | bytes | Mapping | set) or (
+        not isinstance(data, Sized) and not hasattr(data, "__array__")
+    ):
+        raise TypeError(f"{name} must be a list, an array or a data frame, got {type(data).__name__}")
+    if hasattr(data, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
+    try:
+        table = np.asarray(data)
+    except ValueError:
+        raise ValueError(_ragged(data, name)) from None
+    if table.ndim not in (1, 2):
+        raise ValueError(f"{name} must be a list of numbers or of rows, but its shape is {table.shape}")
+    if table.size == 0:
+        raise ValueError(f"{name} has no {'columns' if len(table) else 'rows'}")
+
+    if table.dtype.kind not in "biuf":
+        cells = np.asarray(data, dtype=object)  # as given: one text cell makes asarray turn them all to text
+        for index, cell in np.ndenumerate(cells):
+            if table.dtype.kind in "mM" or not is_number(cell):
+                raise ValueError(f"{_place(data, name, index)} is {cell!r:.60}, which is not a number")
+        table = np.vectorize(to_float)(cells)
+    table = np.ascontiguousarray(table, dtype=np.float64)
+
+    usable = np.isfinite(table)
+    if isinstance(data, np.ma.MaskedArray):
+        usable &= ~np.ma.getmaskarray(data)
+    if not usable.all():
+        index = tuple(np.argwhere(~usable)[0])
+        problem = "infinite" if np.isinf(table[index]) else "missing (NaN)"
+        raise ValueError(f"{_place(data, name, index)} is {problem}")
+    return table
+
+
+def require_same_rows(X: Floats, y: Floats) -> None:
+    if len(X) != len(y):
+        raise ValueError(f"X has {len(X)} rows, but y has {len(y)}")
+
+
+def _place(data: Any, name: str, index: tuple[int, ...]) -> str:
+    place = f"{name} at row {index[0]}"
+    if len(index) == 2:
+        place += f", column {index[1]}"
+        if hasattr(data, "columns"):
+            place += f" ({list(data.columns)[index[1]]!r})"
+    return place
+
+
+def _ragged(rows: Any, name: str) -> str:
+    sizes = [len(row) if isinstance(row, Sized) else None for row in rows]
+    told = [f"{size} numbers" if size is not None else "a bare number" for size in sizes]
+    for index, size in enumerate(sizes):
+        if size != sizes[0]:
+            return f"{name} is ragged: row {index} has {told[index]}, but row 0 has {told[0]}"
+    return f"{name} must be a list of numbers or of rows, but some of its cells are lists"

@@ -1,0 +1,1 @@
+"""Perceptrons and their training. Start with perceptron.py: nothing here computes a derivative."""

@@ -1,0 +1,98 @@
+"""Costs: each is the mean of a loss over the samples. Each also takes a single sample."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ..autodiff import ops
+from ..autodiff.floats import Constant, is_number
+from ..autodiff.functions import logsumexp, mean
+from ..autodiff.op import Node, Number
+from ..autodiff.value import Value
+
+
+def mse(predictions: Any, targets: Any) -> Number:
+    """The mean squared error, C = (1/n) Σ (y − ŷ)²."""
+    return _cost([_named(y - prediction, "r") ** 2 for prediction, y in _pairs(predictions, targets)])
+
+
+def binary_cross_entropy(targets: Any, *, logits: Any) -> Number:
+    """The mean of −y log σ(z) − (1 − y) log(1 − σ(z)), for targets from 0 to 1."""
+    pairs = _pairs(logits, targets)
+    _require([y for _, y in pairs], lambda y: 0 <= y <= 1, "binary_cross_entropy needs targets from 0 to 1")
+    return _cost([y * ops.softplus(-z) + (1 - y) * ops.softplus(z) for z, y in pairs])
+
+
+def hinge(targets: Any, *, logits: Any) -> Number:
+    """The mean of max(0, 1 − y·z), for targets −1 and +1. A target of 0 counts as −1."""
+    pairs = _pairs(logits, targets)
+    _require([y for _, y in pairs], lambda y: y in (-1, 0, 1), "hinge needs targets -1 and 1, or 0 and 1")
+    return _cost([ops.relu(1 - ops.where(y > 0, 1.0, -1.0) * z) for z, y in pairs])
+
+
+def cross_entropy(targets: Any, *, logits: Any) -> Number:
+    """The mean of −log softmax(z)[y]. A target is a class number from 0, or a probability for each class."""
+    scores, shape = _numbers(logits, "logits")
+    if not shape or shape[-1] < 2:
+        raise ValueError(
+            "cross_entropy needs a logit for each class; with one logit use binary_cross_entropy"
+        )
+    n_classes = shape[-1]
+    shares, target_shape = _numbers(targets, "targets")
+    if _squeezed(target_shape) == _squeezed(shape[:-1]):
+        _require(shares, lambda y: y in range(n_classes), f"class numbers must be 0 to {n_classes - 1}")
+        shares = [ops.where(y == k, 1.0, 0.0) for y in shares for k in range(n_classes)]
+    elif _squeezed(target_shape) != _squeezed(shape):
+        raise ValueError(f"logits of shape {shape} do not match targets of shape {target_shape}")
+    _require(shares, lambda y: 0 <= y <= 1, "cross_entropy needs probabilities from 0 to 1")
+
+    losses = []
+    for start in range(0, len(scores), n_classes):
+        row, row_shares = scores[start : start + n_classes], shares[start : start + n_classes]
+        norm = logsumexp(row)
+        # CHAIN is a dot product in which a share of 0 wins over a class ruled out with a logit of −inf.
+        losses.append(ops.CHAIN(*row_shares, *[norm - z for z in row]))
+    return _cost(losses)
+
+
+def _cost(losses: list[Number]) -> Number:
+    losses = [_named(loss, "L") for loss in losses]
+    return losses[0] if len(losses) == 1 else _named(mean(losses), "C")
+
+
+def _named(number: Number, label: str) -> Number:
+    return number.named(label) if isinstance(number, Value) else number
+
+
+def _pairs(outputs: Any, targets: Any) -> list[tuple[Number, Number]]:
+    """Match outputs with targets one to one. Nothing is broadcast, so a column and a flat list are alike."""
+    (outputs, shape), (targets, target_shape) = _numbers(outputs, "predictions"), _numbers(targets, "targets")
+    if _squeezed(shape) != _squeezed(target_shape):
+        raise ValueError(f"predictions of shape {shape} do not match targets of shape {target_shape}")
+    return [(out, y if isinstance(y, Node) else Constant(y, "y")) for out, y in zip(outputs, targets)]
+
+
+def _numbers(x: Any, name: str) -> tuple[list[Number], tuple[int, ...]]:
+    """The numbers in nested lists, arrays or data frames, and their shape."""
+    if isinstance(x, Node | float) or is_number(x):
+        return [x], ()
+    if hasattr(x, "__array__"):
+        return _numbers(x.__array__().tolist(), name)
+    if isinstance(x, str | bytes | Mapping | set) or not isinstance(x, Iterable):
+        raise TypeError(f"{name} must be a number or a sequence, got {type(x).__name__}: {x!r:.60}")
+    rows = [_numbers(row, f"{name}[{index}]") for index, row in enumerate(x)]
+    if not rows:
+        raise ValueError(f"{name} is empty")
+    for index, (_, shape) in enumerate(rows):
+        if shape != rows[0][1]:
+            raise ValueError(f"{name}[{index}] has shape {shape}, but {name}[0] has shape {rows[0][1]}")
+    return [number for numbers, _ in rows for number in numbers], (len(rows), *rows[0][1])
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _require(targets: list[Number], holds: Callable[[float], bool], rule: str) -> None:
+    for index, y in enumerate(targets):
+        if not isinstance(y, Node) and not holds(y):
+            raise ValueError(f"{rule}, but target {index} is {y:g}")

@@ -1,0 +1,91 @@
+"""Layers of perceptrons."""
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from ..autodiff.functions import softmax
+from ..autodiff.value import Value
+from .activations import Activation, canonical, traits
+from .model import Model, count
+from .perceptron import Perceptron, random_source, subscript
+
+SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+class MLP(Model):
+    """A network with sizes[0] inputs and sizes[-1] outputs. `output` may also be "softmax".
+
+    `layers` holds its Perceptrons. In labels, w²₃,₁ is the first weight of the third neuron of layer 2.
+    """
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        activation: Activation = "relu",
+        output: Activation = "sigmoid",
+        seed: int | None = None,
+    ) -> None:
+        self.sizes = tuple(count("each of sizes", size) for size in sizes)
+        if len(self.sizes) < 2:
+            raise ValueError(f"sizes must list the inputs and at least one layer; got {list(self.sizes)}")
+        self.n_inputs, self.n_outputs = self.sizes[0], self.sizes[-1]
+        self._softmax = output is softmax or output == "softmax"
+        if self._softmax and self.n_outputs == 1:
+            raise ValueError("the softmax of one output is always 1: use output='sigmoid'")
+        self._activation = canonical(activation)
+        activations = [self._activation] * (len(self.sizes) - 2) + ["identity" if self._softmax else output]
+
+        source = random_source(seed)
+        self.layers: list[list[Perceptron]] = []
+        for (fan_in, fan_out), kind in zip(itertools.pairwise(self.sizes), map(canonical, activations)):
+            # He's range for rectifiers and Glorot's for the rest keep the signal's size from layer to layer.
+            limit = math.sqrt(6 / (fan_in if traits(kind).rectifier else fan_in + fan_out))
+            rows = [[source.uniform(-limit, limit) for _ in range(fan_in)] for _ in range(fan_out)]
+            self.layers.append([Perceptron(fan_in, kind, source.getrandbits(32), weights=w) for w in rows])
+        self._name_the_neurons()
+
+    def _name_the_neurons(self) -> None:
+        for depth, layer in enumerate(self.layers, start=1):
+            for position, neuron in enumerate(layer, start=1):
+                index = str(depth).translate(SUPERSCRIPTS) + subscript(position)
+                for i, weight in enumerate(neuron.weights, start=1):
+                    weight.label = f"w{index},{subscript(i)}"
+                neuron.bias.label = f"b{index}"
+                output = "ŷ" if len(layer) == 1 else f"ŷ{subscript(position)}"
+                neuron.labels = f"z{index}", output if depth == len(self.layers) else f"a{index}"
+
+    def __call__(self, x: Any) -> list[Value]:
+        logits, last = self.logits(x), self.layers[-1]
+        if self._softmax:
+            return [y.named(neuron.labels[1]) for neuron, y in zip(last, softmax(logits))]
+        return [neuron.activate(z) for neuron, z in zip(last, logits)]
+
+    def logits(self, x: Any) -> list[Value]:
+        row: Sequence[Any] = self._row(x)
+        for layer in self.layers[:-1]:
+            row = [neuron.activate(neuron.weighted_sum(row)) for neuron in layer]
+        return [neuron.weighted_sum(row) for neuron in self.layers[-1]]
+
+    def parameters(self) -> list[Value]:
+        parameters: list[Value] = []
+        for neuron in itertools.chain(*self.layers):
+            parameters += neuron.parameters()
+        return parameters
+
+    @property
+    def activation(self) -> Activation:
+        """The activation of the hidden layers."""
+        return self._activation
+
+    @property
+    def output(self) -> Activation:
+        return "softmax" if self._softmax else self.layers[-1][0].activation
+
+    def architecture(self) -> Hashable | None:
+        neurons = tuple([neuron.architecture() for neuron in itertools.chain(*self.layers)])
+        return (self.sizes, self._softmax, neurons) if type(self) is MLP and all(neurons) else None
+
+    def __repr__(self) -> str:
+        return f"MLP({list(self.sizes)}, activation={self.activation!r}, output={self.output!r})"
