@@ -55,10 +55,11 @@ def _rebuild(form: Any, items: Iterator[Any]) -> Any:
     if is_array(form):
         array = sys.modules["numpy"].array([next(items) for _ in range(form.size)])
         return array.reshape(form.shape + array.shape[1:])
-    return sequence_like(form, [_rebuild(part, items) for part in form])
+    return sequence_of(type(form), [_rebuild(part, items) for part in form])
 
 
-def sequence_like(form: Sequence[Any], parts: list[Any]) -> Sequence[Any]:
-    if isinstance(form, tuple):
-        return form._make(parts) if hasattr(form, "_make") else tuple(parts)  # _make: a named tuple
-    return parts
+def sequence_of(kind: Any, parts: list[Any]) -> Sequence[Any]:
+    """A tuple or named tuple stays one; any other sequence becomes a list."""
+    if kind is tuple:
+        return tuple(parts)
+    return kind._make(parts) if hasattr(kind, "_make") else parts

@@ -92,7 +92,7 @@ def _sweep(
             arriving[start][index].append((seed, 1.0))
     arrived: dict[int, dict[int, Number]] = {id(end): {} for end in ends}
     for node in order:
-        totals = {index: _sum_of_products(terms) for index, terms in arriving.pop(node, {}).items()}
+        totals = {index: sum_of_products(terms) for index, terms in arriving.pop(node, {}).items()}
         for target, slope in edges[node]:
             for index, derivative in totals.items():
                 arriving[target][index].append((derivative, slope))
@@ -101,7 +101,8 @@ def _sweep(
     return [arrived[id(end)] for end in ends]
 
 
-def _sum_of_products(terms: list[tuple[Number, Number]]) -> Number:
+def sum_of_products(terms: list[tuple[Number, Number]]) -> Number:
+    """Σ a·b, in which an exact zero wins over inf and NaN."""
     terms = [(a, b) for a, b in terms if not (_is(a, 0.0) or _is(b, 0.0))]
     if not terms:
         return 0.0

@@ -50,4 +50,6 @@ def canonical(activation: Activation) -> Activation:
 
 
 def traits(activation: Activation) -> Traits:
+    if activation == "softmax":  # it acts on a whole layer, so only its range is of use here
+        return ACTIVATIONS["sigmoid"]
     return ACTIVATIONS[activation] if isinstance(activation, str) else Traits(activation)

@@ -7,7 +7,15 @@ from ..autodiff import ops
 from ..autodiff.floats import Constant, is_number
 from ..autodiff.functions import logsumexp, mean
 from ..autodiff.op import Node, Number
+from ..autodiff.sweep import sum_of_products
 from ..autodiff.value import Value
+
+# Which targets each loss allows. The tests also work on arrays.
+TARGET_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "binary_cross_entropy": (lambda y: (y >= 0) & (y <= 1), "binary_cross_entropy needs targets from 0 to 1"),
+    "cross_entropy": (lambda y: (y >= 0) & (y <= 1), "cross_entropy needs probabilities from 0 to 1"),
+    "hinge": (lambda y: (abs(y) == 1) | (y == 0), "hinge needs targets -1 and 1, or 0 and 1"),
+}
 
 
 def mse(predictions: Any, targets: Any) -> Number:
@@ -18,14 +26,14 @@ def mse(predictions: Any, targets: Any) -> Number:
 def binary_cross_entropy(targets: Any, *, logits: Any) -> Number:
     """The mean of −y log σ(z) − (1 − y) log(1 − σ(z)), for targets from 0 to 1."""
     pairs = _pairs(logits, targets)
-    _require([y for _, y in pairs], lambda y: 0 <= y <= 1, "binary_cross_entropy needs targets from 0 to 1")
+    _require([y for _, y in pairs], *TARGET_RULES["binary_cross_entropy"])
     return _cost([y * ops.softplus(-z) + (1 - y) * ops.softplus(z) for z, y in pairs])
 
 
 def hinge(targets: Any, *, logits: Any) -> Number:
     """The mean of max(0, 1 − y·z), for targets −1 and +1. A target of 0 counts as −1."""
     pairs = _pairs(logits, targets)
-    _require([y for _, y in pairs], lambda y: y in (-1, 0, 1), "hinge needs targets -1 and 1, or 0 and 1")
+    _require([y for _, y in pairs], *TARGET_RULES["hinge"])
     return _cost([ops.relu(1 - ops.where(y > 0, 1.0, -1.0) * z) for z, y in pairs])
 
 
@@ -43,14 +51,14 @@ def cross_entropy(targets: Any, *, logits: Any) -> Number:
         shares = [ops.where(y == k, 1.0, 0.0) for y in shares for k in range(n_classes)]
     elif _squeezed(target_shape) != _squeezed(shape):
         raise ValueError(f"logits of shape {shape} do not match targets of shape {target_shape}")
-    _require(shares, lambda y: 0 <= y <= 1, "cross_entropy needs probabilities from 0 to 1")
+    _require(shares, *TARGET_RULES["cross_entropy"])
 
     losses = []
     for start in range(0, len(scores), n_classes):
         row, row_shares = scores[start : start + n_classes], shares[start : start + n_classes]
         norm = logsumexp(row)
-        # CHAIN is a dot product in which a share of 0 wins over a class ruled out with a logit of −inf.
-        losses.append(ops.CHAIN(*row_shares, *[norm - z for z in row]))
+        # A share of 0 wins over a class that is ruled out with a logit of −inf.
+        losses.append(sum_of_products([(norm - z, share) for z, share in zip(row, row_shares)]))
     return _cost(losses)
 
 

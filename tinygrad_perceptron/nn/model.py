@@ -46,7 +46,7 @@ class Model(ABC):
 
     def predict(self, X: Any) -> "Floats":
         """The outputs for many rows, from compiled code: shape (rows,) or, with several, (rows, outputs)."""
-        from .predict import predict  # loads NumPy and LLVM
+        from .kernels import predict  # loads NumPy and LLVM
 
         return predict(self, X)
 

@@ -1,0 +1,86 @@
+"""Arguments and results as a fixed form, which is compiled in, and numbers, which each call reads."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..autodiff.floats import is_number, to_float
+from ..autodiff.forms import is_sequence, sequence_of
+from ..autodiff.op import Node
+
+# A kind, how many numbers it holds, and what else it takes to build one.
+Form: TypeAlias = tuple[str, int, Any]
+
+_NUMBER: Form = "number", 1, None
+_NEVER_TRACED = str, bytes, type(None)
+
+
+def split(x: Any, pieces: list[Any], ints_are_constant: bool = False) -> Form:
+    """The form of x. Its numbers are appended to `pieces`, as floats, nodes, lists and flat arrays."""
+    if type(x) is np.ndarray:
+        return _split_array(x, pieces, ints_are_constant)
+    if type(x) is float or isinstance(x, Node):
+        pieces.append(x)
+        return _NUMBER
+    if type(x) is list and set(map(type, x)) == {float}:
+        pieces.append(x)
+        return "floats", len(x), None
+    if ints_are_constant and isinstance(x, (int, np.integer, np.bool_, *_NEVER_TRACED)):
+        return "constant", 0, (x, type(x))  # with the type, since True == 1
+    if is_number(x):
+        return split(to_float(x), pieces)
+    if isinstance(x, Mapping) or is_sequence(x):
+        is_dict = isinstance(x, Mapping)
+        parts = tuple([split(part, pieces, ints_are_constant) for part in (x.values() if is_dict else x)])
+        size = sum([part[1] for part in parts])
+        return ("dict", size, (parts, tuple(x))) if is_dict else ("sequence", size, (parts, type(x)))
+    if hasattr(x, "__array__") and not np.ma.is_masked(x):
+        return _split_array(np.asarray(x), pieces, ints_are_constant)
+    raise TypeError(f"compiled code takes numbers, and sequences, arrays or dicts of them; got {x!r:.60}")
+
+
+def _split_array(x: NDArray[Any], pieces: list[Any], ints_are_constant: bool) -> Form:
+    kind = x.dtype.kind
+    if kind == "f" or (kind in "biu" and not ints_are_constant):
+        pieces.append(x if x.ndim == 1 else x.ravel())
+    elif kind in "biu":
+        return "constant array", 0, (x.tobytes(), x.dtype, x.shape)
+    elif kind == "O":
+        pieces += [item if isinstance(item, Node) else to_float(item) for item in x.flat]
+    else:
+        raise TypeError(f"compiled code takes arrays of real numbers, not of {x.dtype}")
+    return "array", x.size, x.shape
+
+
+def assemble(form: Form, numbers: NDArray[Any], start: int = 0) -> Any:
+    """The reverse of split: the form, filled from a flat array of floats or nodes. It shares its memory."""
+    kind, size, details = form
+    if kind == "number":
+        return numbers.item(start)
+    if kind == "array":
+        flat = numbers[start : start + size]
+        return flat if len(details) == 1 else flat.reshape(details)
+    if kind == "floats":
+        return numbers[start : start + size].tolist()
+    if kind == "constant":
+        return details[0]
+    if kind == "constant array":
+        return np.frombuffer(details[0], details[1]).reshape(details[2])
+    parts = []
+    for part in details[0]:
+        parts.append(assemble(part, numbers, start))
+        start += part[1]
+    return dict(zip(details[1], parts)) if kind == "dict" else sequence_of(details[1], parts)
+
+
+def numbers_in(pieces: list[Any]) -> list[Any]:
+    numbers: list[Any] = []
+    for piece in pieces:
+        numbers += [piece] if isinstance(piece, float | Node) else np.asarray(piece, float).tolist()
+    return numbers
+
+
+def objects(nodes: list[Any]) -> NDArray[np.object_]:
+    return np.fromiter(nodes, object, len(nodes))

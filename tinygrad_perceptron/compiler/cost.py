@@ -1,0 +1,105 @@
+"""compile_cost: the mean of a loss over a data set, and its gradient, as machine code."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..autodiff.errors import DomainError
+from ..autodiff.forms import flatten
+from ..autodiff.functions import total
+from ..autodiff.op import Node, Number
+from ..autodiff.transforms import value_and_grad
+from ..autodiff.value import Value
+from .arguments import Form, assemble, numbers_in, objects, split
+from .cache import Cache
+from .packing import PackedRows
+from .rows import RowKernel, RowTrace
+from .table import Floats, as_table, require_same_rows
+from .trace import Traced
+
+_CACHED_FORMS = 8
+
+
+def compile_cost(loss: Callable[[Any, Any, Any], Any], X: Any, y: Any = None) -> "Cost":
+    """Turn loss(params, x, y), for one row, into cost(params), which gives the mean loss and its gradient.
+
+    x and y are numbers where X and y are flat, and arrays where they have columns. The data is copied now;
+    the loss is compiled on the first call. The result suits scipy.optimize.minimize(cost, p0, jac=True).
+    """
+    if not callable(loss):
+        raise TypeError(f"compile_cost needs a function loss(params, x, y), got {loss!r:.60}")
+    return Cost(loss, X, y)
+
+
+class Cost:
+    def __init__(self, loss: Callable[[Any, Any, Any], Any], X: Any, y: Any) -> None:
+        X, y = as_table(X, "X"), None if y is None else as_table(y, "y")
+        targets = np.empty((len(X), 0)) if y is None else y
+        require_same_rows(X, targets)
+        self._loss, self._shapes = loss, (X.shape[1:], None if y is None else y.shape[1:])
+        self._rows = PackedRows(X.reshape(len(X), -1), targets.reshape(len(X), -1 if targets.size else 0))
+        self._kernels: Cache[tuple[RowKernel, Callable[..., RowKernel] | None]] = Cache(_CACHED_FORMS)
+
+    def __call__(self, params: Any) -> tuple[float, Any]:
+        pieces: list[Any] = []
+        form = split(params, pieces)
+        for piece in pieces:
+            if isinstance(piece, Node):
+                raise TypeError("params must be plain numbers: for Values, pass [p.data for p in params]")
+        kernel, recompile = self._kernels.get(form) or self._compile(form)
+        sums, finite = kernel.sum_packed(pieces, self._rows)
+        if not finite and recompile and np.isfinite(sums[form[1]]):  # perhaps a zero must win over inf or NaN
+            kernel, _ = self._kernels.keep(form, (recompile(careful=True), None))
+            sums, finite = kernel.sum_packed(pieces, self._rows)
+        if not finite and _undefined(sums, form):
+            self._raise_from_first_bad_row(kernel, form, pieces)
+        return sums.item(form[1]), assemble(form, sums)
+
+    def _compile(self, form: Form) -> tuple[RowKernel, Callable[..., RowKernel] | None]:
+        trace = RowTrace(form[1], *self._rows.widths)
+        loss = self._row_loss(form, trace.parameters, trace.x, trace.y)
+        outputs = [*trace.share_of_gradient(loss), trace.share_of_mean(loss)]
+        if watched := [Traced(trace, index) for index in trace.program.watched]:  # the loss has derivatives
+            outputs.append(trace.share_of_mean(total(watched)))
+        build = functools.partial(RowKernel, trace.program, outputs, len(trace.x), packed=True)
+        return self._kernels.keep(form, (build(), build))
+
+    def _row_loss(self, form: Form, params: list[Any], x: list[Any], y: list[Any]) -> Number:
+        row = [
+            None if shape is None else objects(cells) if shape else cells[0]
+            for cells, shape in zip((x, y), self._shapes)
+        ]
+        with np.errstate(all="ignore"):  # NumPy would warn of overflow that it sees in arrays of Values
+            losses = flatten(self._loss(assemble(form, objects(params)), *row), "the loss")
+        if len(losses) != 1:
+            raise TypeError(f"the loss must give one number for a row, not {len(losses)}")
+        return losses[0]
+
+    def _raise_from_first_bad_row(self, kernel: RowKernel, form: Form, pieces: list[Any]) -> None:
+        """Find the row by bisection, and run it on the eager engine, which says what went wrong."""
+        start, stop = 0, self._rows.n_groups
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            sums, _ = kernel.sum_groups(pieces, self._rows, start, middle)
+            start, stop = (start, middle) if _undefined(sums, form) else (middle, stop)
+
+        def eager_loss(params: list[Value], x: Floats, y: Floats) -> Number:
+            return self._row_loss(form, params, list(map(Value, x)), list(map(Value, y)))
+
+        for number, x, y in zip(*self._rows.unpack(start, stop)):
+            try:
+                value_and_grad(eager_loss)(numbers_in(pieces), x, y)
+            except DomainError as error:
+                raise DomainError(f"in row {number}, {error}") from None
+
+    def __reduce__(self) -> Any:
+        _, *tables = self._rows.unpack(0, self._rows.n_groups)
+        X, y = (None if shape is None else t.reshape(-1, *shape) for t, shape in zip(tables, self._shapes))
+        return Cost, (self._loss, X, y)
+
+
+def _undefined(sums: Floats, form: Form) -> bool:
+    """An infinite gradient is allowed; a NaN gradient, or a value that is not finite, is not."""
+    return bool(np.isnan(sums).any() or np.isinf(sums[form[1] :]).any())

@@ -1,0 +1,222 @@
+"""A small writer of LLVM IR text. llvmlite's own builder takes longer than compiling the result."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+def typed(scalar: str, lanes: int) -> str:
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def _instruction(for_floats: str, for_ints: str, gives: str = "") -> Callable[[Reg, Reg | float], Reg]:
+    def method(self: Reg, other: Reg | float) -> Reg:
+        op = for_floats if self.scalar == "double" else for_ints
+        return self.code.emit(gives or self.scalar, self.lanes, f"{op} {self}, {self.like(other).name}")
+
+    return method
+
+
+class Reg:
+    """A register or a literal. Python's operators write instructions."""
+
+    __slots__ = ("code", "lanes", "name", "scalar")
+
+    def __init__(self, code: Function, scalar: str, lanes: int, name: str) -> None:
+        self.code, self.scalar, self.lanes, self.name = code, scalar, lanes, name
+
+    @property
+    def type(self) -> str:
+        return typed(self.scalar, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, other: Reg | float) -> Reg:
+        return other if isinstance(other, Reg) else self.code.literal(other, self.scalar, self.lanes)
+
+    __add__ = __radd__ = _instruction("fadd", "add")
+    __mul__ = __rmul__ = _instruction("fmul", "mul")
+    __sub__ = _instruction("fsub", "sub")
+    __truediv__ = __floordiv__ = _instruction("fdiv", "udiv")
+    __mod__ = _instruction("frem", "urem")
+    __and__, __or__ = _instruction("", "and"), _instruction("", "or")
+    __lshift__, __rshift__ = _instruction("", "shl"), _instruction("", "lshr")
+    __lt__, __gt__ = _instruction("fcmp olt", "icmp slt", "i1"), _instruction("fcmp ogt", "icmp sgt", "i1")
+    __le__ = _instruction("fcmp ole", "icmp sle", "i1")
+    equals, differs = _instruction("fcmp oeq", "icmp eq", "i1"), _instruction("fcmp une", "icmp ne", "i1")
+    # A product and a sum that are both written this way may be fused, and rounded once.
+    times, plus = _instruction("fmul contract", ""), _instruction("fadd contract", "")
+
+    def __neg__(self) -> Reg:
+        return self.code.emit(self.scalar, self.lanes, f"fneg {self}")
+
+    def select(self, a: Reg | float, b: Reg | float) -> Reg:
+        model = (
+            a if isinstance(a, Reg) else b if isinstance(b, Reg) else Reg(self.code, "double", self.lanes, "")
+        )
+        return self.code.emit(model.scalar, model.lanes, f"select {self}, {model.like(a)}, {model.like(b)}")
+
+    def at_most(self, limit: Reg | float) -> Reg:
+        """A NaN stays a NaN."""
+        return (self > limit).select(limit, self)
+
+    def at_least(self, limit: Reg | float) -> Reg:
+        return (self < limit).select(limit, self)
+
+    def cast(self, how: str, scalar: str) -> Reg:
+        return self.code.emit(scalar, self.lanes, f"{how} {self} to {typed(scalar, self.lanes)}")
+
+    def intrinsic(self, name: str, *others: Reg) -> Reg:
+        suffix = "f64" if self.lanes == 1 else f"v{self.lanes}f64"
+        return self.code.call_external(f"llvm.{name}.{suffix}", self.lanes, self, *others)
+
+    def lane(self, index: int) -> Reg:
+        return (
+            self if self.lanes == 1 else self.code.emit(self.scalar, 1, f"extractelement {self}, i32 {index}")
+        )
+
+    def splat(self, lanes: int) -> Reg:
+        if lanes == 1:
+            return self
+        first = f"insertelement {typed(self.scalar, lanes)} poison, {self}, i32 0"
+        vector = self.code.emit(self.scalar, lanes, first)
+        shuffle = f"shufflevector {vector}, {vector.type} poison, <{lanes} x i32> zeroinitializer"
+        return self.code.emit(self.scalar, lanes, shuffle)
+
+    def shuffle(self, other: Reg, picks: Sequence[int]) -> Reg:
+        """The picked lanes of this vector followed by the other."""
+        mask = ", ".join(f"i32 {pick}" for pick in picks)
+        return self.code.emit(
+            self.scalar, len(picks), f"shufflevector {self}, {other}, <{len(picks)} x i32> <{mask}>"
+        )
+
+    def sum_of_lanes(self) -> Reg:
+        total = self
+        while (half := total.lanes // 2) > 1:
+            total = total.shuffle(total, range(half)) + total.shuffle(total, range(half, 2 * half))
+        return total if total.lanes == 1 else total.lane(0) + total.lane(1)
+
+    # Pointers. Offsets count 8-byte cells.
+
+    def at(self, offset: Reg | int) -> Reg:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        return self.code.emit("ptr", 1, f"getelementptr double, {self}, {self.code.integer(offset)}")
+
+    def load(self, lanes: int = 1, scalar: str = "double") -> Reg:
+        return self.code.emit(scalar, lanes, f"load {typed(scalar, lanes)}, {self}, align 8")
+
+    def store(self, value: Reg) -> None:
+        self.code.lines.append(f"store {value}, {self}, align 8")
+
+    def add(self, value: Reg) -> None:
+        self.store(self.load(value.lanes).plus(value))
+
+    def clear(self, cells: int) -> None:
+        self.code.module.declarations["memset"] = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
+        self.code.lines.append(f"call void @llvm.memset.p0.i64({self}, i8 0, i64 {8 * cells}, i1 0)")
+
+    def prefetch(self) -> None:
+        self.code.module.declarations["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+        self.code.lines.append(f"call void @llvm.prefetch.p0({self}, i32 0, i32 3, i32 1)")
+
+
+@dataclass
+class Loop:
+    index: Reg
+    carried: list[Reg]  # assign to this in the body; after the loop it holds the last values
+
+
+class Function:
+    def __init__(
+        self, module: Module, name: str, parameters: Sequence[str], returns: str, lanes: int
+    ) -> None:
+        self.module, self.name = module, name
+        self.parameters = [Reg(self, scalar, lanes, f"%p{i}") for i, scalar in enumerate(parameters)]
+        self.returns = typed(returns, lanes)
+        self.lines = ["entry:"]
+        self._block, self._names = "entry", itertools.count()
+
+    def emit(self, scalar: str, lanes: int, instruction: str) -> Reg:
+        name = f"%r{next(self._names)}"
+        self.lines.append(f"{name} = {instruction}")
+        return Reg(self, scalar, lanes, name)
+
+    def literal(self, number: float, scalar: str = "double", lanes: int = 1) -> Reg:
+        text = "0x" + struct.pack(">d", number).hex() if scalar == "double" else str(number)
+        return Reg(self, scalar, lanes, text if lanes == 1 else f"splat ({scalar} {text})")
+
+    def integer(self, number: Reg | int) -> Reg:
+        return number if isinstance(number, Reg) else self.literal(number, "i64")
+
+    def vector(self, scalars: Sequence[Reg]) -> Reg:
+        if len(scalars) == 1:
+            return scalars[0]
+        vector = Reg(self, "double", len(scalars), "poison")
+        for lane, scalar in enumerate(scalars):
+            vector = self.emit("double", len(scalars), f"insertelement {vector}, {scalar}, i32 {lane}")
+        return vector
+
+    def lookup(self, table: Sequence[int], index: Reg) -> Reg:
+        """table[index]. An evenly spaced table needs no memory."""
+        step = table[1] - table[0] if len(table) > 1 else 0
+        if all(b - a == step for a, b in itertools.pairwise(table)):
+            return index * step + table[0]
+        name = f"@table{len(self.module.declarations)}"
+        cells = ", ".join(f"i64 {entry}" for entry in table)
+        self.module.declarations[name] = f"{name} = private constant [{len(table)} x i64] [{cells}], align 8"
+        return Reg(self, "ptr", 1, name).at(index).load(scalar="i64")
+
+    def call(self, function: Function | Reg, *arguments: Reg | int) -> None:
+        self.lines.append(f"call void {function.name}({', '.join(str(self.integer(a)) for a in arguments)})")
+
+    def call_for_result(self, name: str, lanes: int, *arguments: Reg) -> Reg:
+        return self.emit(
+            "double", lanes, f"call {typed('double', lanes)} @{name}({', '.join(map(str, arguments))})"
+        )
+
+    def call_external(self, name: str, lanes: int, *arguments: Reg) -> Reg:
+        types = ", ".join(argument.type for argument in arguments)
+        self.module.declarations[name] = f"declare {typed('double', lanes)} @{name}({types})"
+        return self.call_for_result(name, lanes, *arguments)
+
+    @contextmanager
+    def loop(self, stop: Reg | int, step: Reg | int = 1, carried: Sequence[Reg] = ()) -> Iterator[Loop]:
+        """for index in range(0, stop, step), with values carried from one turn to the next."""
+        before, label = self._block, f"loop{next(self._names)}"
+        self.lines += [f"br label %{label}", f"{label}:"]
+        first, phi_line = [self.integer(0), *carried], len(self.lines)
+        phis = [self.emit(value.scalar, value.lanes, f"phi {value.type}") for value in first]
+        self.lines += [f"br {phis[0] < stop}, label %{label}.body, label %{label}.end", f"{label}.body:"]
+        self._block = f"{label}.body"
+        loop = Loop(phis[0], phis[1:])
+        yield loop
+        for line, (start, following) in enumerate(zip(first, [loop.index + step, *loop.carried]), phi_line):
+            self.lines[line] += f" [{start.name}, %{before}], [{following.name}, %{self._block}]"
+        self.lines += [f"br label %{label}", f"{label}.end:"]
+        self._block, loop.carried = f"{label}.end", phis[1:]
+
+    def finish(self, result: Reg | None = None) -> Function:
+        parameters = ", ".join(map(str, self.parameters))
+        head = f"define {self.returns} {self.name}({parameters}) nounwind {{"
+        self.module.definitions[self.name] = "\n".join([head, *self.lines, f"ret {result or 'void'}", "}"])
+        return self
+
+
+class Module:
+    def __init__(self) -> None:
+        self.declarations: dict[str, str] = {}
+        self.definitions: dict[str, str] = {}
+        self._names = itertools.count()
+
+    def function(self, parameters: str, name: str = "", returns: str = "void", lanes: int = 1) -> Function:
+        """Start a function. `parameters` lists their types, such as "ptr i64"."""
+        return Function(self, f"@{name or f'part{next(self._names)}'}", parameters.split(), returns, lanes)
+
+    def __str__(self) -> str:
+        return "\n".join([*self.declarations.values(), *self.definitions.values()])

@@ -1,0 +1,115 @@
+"""Why a model did not learn, and what to do about it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiler.table import Floats
+from .activations import traits
+from .mlp import MLP
+from .model import Model
+from .objective import Loss
+from .perceptron import Perceptron
+
+_SAMPLE_ROWS = 2000  # enough to judge by, however large the data
+
+
+class TrainingWarning(UserWarning):
+    """Training ended without learning what it was asked to."""
+
+
+class Trouble(NamedTuple):
+    reason: str
+    advice: str
+
+
+def diverged(costs: list[float], lr: float, X: Floats, finite: bool) -> Trouble:
+    what = (
+        f"grew from {costs[0]:.3g} to {costs[-1]:.3g}" if finite else "or its gradient stopped being finite"
+    )
+    largest = max(X.max(), -X.min())
+    scale = f", or scale the inputs, which reach {largest:.3g}" if largest > 10 else ""
+    return Trouble(
+        "diverged",
+        f"training diverged: the cost {what}, as it does when each step overshoots the minimum. Lower the"
+        f" rate (lr={lr:g}){scale}. The model keeps its last finite weights.",
+    )
+
+
+def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float]) -> Trouble | None:
+    """The trouble with a run that did not diverge, if there is any."""
+    if loss in ("mse", "rosenblatt") and (trouble := _unreachable(model, y)):
+        return trouble
+    if y.shape[1] != model.n_outputs:
+        return None  # only the user's loss knows what these targets mean
+    rows = np.random.default_rng(0).choice(len(X), min(len(X), _SAMPLE_ROWS), replace=False)
+    X, y = X[rows], y[rows]
+    predictions = model.predict(X).reshape(y.shape)
+    with np.errstate(all="ignore"):
+        spread = y.var(axis=0).sum()
+        explained = _explained(predictions, y) if spread else float(np.allclose(predictions, y, atol=0.1))
+        if explained < 0.5 and _saturated(model, X, predictions):
+            return Trouble(
+                "saturated",
+                "the activation is saturated: the weighted sums are so large that its slope is almost 0, and"
+                f" the weights cannot move. Scale the inputs, which reach {np.abs(X).max():.3g}, to about ±1:"
+                " (X - X.mean(axis=0)) / X.std(axis=0).",
+            )
+        if loss == "rosenblatt" and len(costs) > 10:  # the rule has no slope to follow, so it wanders
+            stalled = min(costs[len(costs) // 2 :]) * model.n_outputs >= spread * 0.999
+        else:
+            stalled = (
+                len(costs) > 10 and explained < 0.01 and costs[-1] >= 0.99 * costs[-len(costs) // 10 - 1]
+            )
+    if spread and stalled:
+        hidden = "wider hidden layers or another seed" if isinstance(model, MLP) else "a hidden layer (MLP)"
+        return Trouble(
+            "stalled",
+            f"training stalled at a cost of {costs[-1]:.3g}, no better than a constant prediction. If no"
+            f" straight line separates the targets, as with XOR, {hidden} may help; otherwise try a higher"
+            " rate or more epochs.",
+        )
+    return None
+
+
+def _unreachable(model: Model, y: Floats) -> Trouble | None:
+    _, low, high, _, threshold = traits(model.output)
+    if threshold and not np.isin(y, (low, high)).all():
+        reach, remedy = f"gives only {low:g} and {high:g}", "Use those as the targets"
+    elif y.min() < low or y.max() > high:
+        reach = f"stays above {low:g}" if math.isinf(high) else f"stays between {low:g} and {high:g}"
+        remedy = "Rescale the targets"
+    else:
+        return None
+    other = "tanh" if (y.min(), y.max()) == (-1, 1) else "identity"
+    return Trouble(
+        "unreachable",
+        f"the {model.output} activation {reach}, so it cannot reach targets that run from {y.min():g} to"
+        f" {y.max():g}. {remedy}, or use the {other} activation.",
+    )
+
+
+def _explained(predictions: Floats, y: Floats) -> float:
+    """The squared correlation: the share of the targets' variance that the predictions follow."""
+    a, b = (predictions - predictions.mean(axis=0)).ravel(), (y - y.mean(axis=0)).ravel()
+    if np.ptp(predictions, axis=0).max() <= 1e-6 * np.abs(b).max():
+        return 0.0
+    return float((a @ b) ** 2 / (a @ a) / (b @ b))
+
+
+def _saturated(model: Model, X: Floats, predictions: Floats) -> bool:
+    """Whether most outputs, or most of the first layer's, are pinned to the ends of their range."""
+    layers = [(model.output, predictions)]
+    if isinstance(model, MLP) and len(model.layers) > 1:
+        first: list[Perceptron] = model.layers[0][:16]
+        layers.append((model.activation, np.array([neuron.predict(X) for neuron in first])))
+    for activation, outputs in layers:
+        _, low, high, _, threshold = traits(activation)
+        if (
+            math.isfinite(high)
+            and not threshold
+            and np.mean(np.minimum(outputs - low, high - outputs) < 1e-3) > 0.8
+        ):
+            return True
+    return False
