@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..autodiff.errors import DomainError
 from ..autodiff.forms import flatten
-from ..autodiff.functions import total
 from ..autodiff.op import Node, Number
 from ..autodiff.transforms import value_and_grad
 from ..autodiff.value import Value
@@ -17,7 +16,6 @@ from .cache import Cache
 from .packing import PackedRows
 from .rows import RowKernel, RowTrace
 from .table import Floats, as_table, require_same_rows
-from .trace import Traced
 
 _CACHED_FORMS = 8
 
@@ -50,19 +48,17 @@ class Cost:
                 raise TypeError("params must be plain numbers: for Values, pass [p.data for p in params]")
         kernel, recompile = self._kernels.get(form) or self._compile(form)
         sums, finite = kernel.sum_packed(pieces, self._rows)
-        if not finite and recompile and np.isfinite(sums[form[1]]):  # perhaps a zero must win over inf or NaN
+        if not finite and recompile and np.isfinite(sums[-1]):  # perhaps a zero must win over inf or NaN
             kernel, _ = self._kernels.keep(form, (recompile(careful=True), None))
             sums, finite = kernel.sum_packed(pieces, self._rows)
-        if not finite and _undefined(sums, form):
+        if not finite and _undefined(sums):
             self._raise_from_first_bad_row(kernel, form, pieces)
-        return sums.item(form[1]), assemble(form, sums)
+        return sums.item(-1), assemble(form, sums)
 
     def _compile(self, form: Form) -> tuple[RowKernel, Callable[..., RowKernel] | None]:
         trace = RowTrace(form[1], *self._rows.widths)
         loss = self._row_loss(form, trace.parameters, trace.x, trace.y)
         outputs = [*trace.share_of_gradient(loss), trace.share_of_mean(loss)]
-        if watched := [Traced(trace, index) for index in trace.program.watched]:  # the loss has derivatives
-            outputs.append(trace.share_of_mean(total(watched)))
         build = functools.partial(RowKernel, trace.program, outputs, len(trace.x), packed=True)
         return self._kernels.keep(form, (build(), build))
 
@@ -77,13 +73,13 @@ class Cost:
             raise TypeError(f"the loss must give one number for a row, not {len(losses)}")
         return losses[0]
 
-    def _raise_from_first_bad_row(self, kernel: RowKernel, form: Form, pieces: list[Any]) -> None:
+    def _raise_from_first_bad_row(self, kernel: RowKernel, form: Form, pieces: list[Any]) -> NoReturn:
         """Find the row by bisection, and run it on the eager engine, which says what went wrong."""
         start, stop = 0, self._rows.n_groups
         while stop - start > 1:
             middle = (start + stop) // 2
             sums, _ = kernel.sum_groups(pieces, self._rows, start, middle)
-            start, stop = (start, middle) if _undefined(sums, form) else (middle, stop)
+            start, stop = (start, middle) if _undefined(sums) else (middle, stop)
 
         def eager_loss(params: list[Value], x: Floats, y: Floats) -> Number:
             return self._row_loss(form, params, list(map(Value, x)), list(map(Value, y)))
@@ -93,6 +89,7 @@ class Cost:
                 value_and_grad(eager_loss)(numbers_in(pieces), x, y)
             except DomainError as error:
                 raise DomainError(f"in row {number}, {error}") from None
+        raise DomainError("the cost or its gradient is undefined: +inf in some rows meets -inf in others")
 
     def __reduce__(self) -> Any:
         _, *tables = self._rows.unpack(0, self._rows.n_groups)
@@ -100,6 +97,6 @@ class Cost:
         return Cost, (self._loss, X, y)
 
 
-def _undefined(sums: Floats, form: Form) -> bool:
+def _undefined(sums: Floats) -> bool:
     """An infinite gradient is allowed; a NaN gradient, or a value that is not finite, is not."""
-    return bool(np.isnan(sums).any() or np.isinf(sums[form[1] :]).any())
+    return bool(np.isnan(sums).any() or np.isinf(sums[-1]))

@@ -71,7 +71,9 @@ class _Compiled:
         self._form, results = self._run_on(trace.arguments(self._arguments[1]))
         self._program = trace.program
         self._outputs = [trace.index_of(number) for number in results]
-        self._outputs += sorted(trace.program.watched.keys() - self._outputs)
+        self._outputs += sorted(
+            (trace.program.checked_values | trace.program.checked_slopes) - {*self._outputs}
+        )
         self._careful = False
         self._compile()
 
@@ -90,7 +92,9 @@ class _Compiled:
         code = emitter.module.function("ptr", "run", "double")
         for part in emitter.scalar_code(order):
             code.call(part, *code.parameters)
-        has_derivatives = self._program.watched or any(emitter.instructions[i].op == "chain" for i in order)
+        has_derivatives = self._program.checked_values or any(
+            emitter.instructions[i].op == "chain" for i in order
+        )
         code.finish(emitter.alarm(*code.parameters) if has_derivatives else code.literal(0.0))
         self._code = MachineCode(str(emitter.module)).function("run", "ptr", "double"), emitter.workspaces()
 

@@ -26,7 +26,9 @@ class Program:
         self.instructions: list[Instruction] = []
         self.constants: list[float] = []
         self.n_arguments = self.n_columns = 0
-        self.watched: dict[int, None] = {}  # derivatives, and their functions' values: these must be finite
+        # For each derivative taken: its function's value, which must be finite, and itself, not to be NaN.
+        self.checked_values: set[int] = set()
+        self.checked_slopes: set[int] = set()
         self._known: dict[Instruction | str, int] = {}
 
     def argument(self) -> int:

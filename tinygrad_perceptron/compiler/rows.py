@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..autodiff.functions import total
 from ..autodiff.op import Number
-from ..autodiff.ops import CHAIN
+from ..autodiff.ops import CHAIN, minimum
 from ..autodiff.sweep import derivatives
 from .emit import Emitter
 from .native import MachineCode, simd_lanes
@@ -31,8 +32,11 @@ class RowTrace(Trace):
         self.x, self.y = self.columns(x_width), self.columns(y_width)
         self._weight: Traced = self.columns(1)[0]
 
-    def share_of_mean(self, number: Number) -> int:
-        return self.index_of(CHAIN(self._weight, number))
+    def share_of_mean(self, loss: Number) -> int:
+        """The row's share of the mean loss: NaN if a derivative that was taken inside the loss is undefined."""
+        checked = [Traced(self, index) for index in self.program.checked_values]
+        checked += [minimum(abs(Traced(self, index)), 1.0) for index in self.program.checked_slopes]
+        return self.index_of(CHAIN(self._weight, loss + 0.0 * total(checked) if checked else loss))
 
     def share_of_gradient(self, loss: Number) -> list[int]:
         return [self.index_of(d) for d in derivatives([loss], self.parameters, seed=self._weight)[0]]

@@ -63,7 +63,8 @@ class Trace:
             self._grow((len(indices) + 1) // 2)
             return self.program.apply(op.name, indices)
         if op is CHECKED:
-            self.program.watched.update(dict.fromkeys(indices))
+            self.program.checked_slopes.add(indices[0])
+            self.program.checked_values.add(indices[1])
             return indices[0]
         formula = _BETTER_FORMULAS.get(op, op.forward)
         return self.index_of(formula(*[x.data if isinstance(x, Value) else x for x in operands]))

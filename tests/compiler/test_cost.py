@@ -1,0 +1,197 @@
+import math
+import multiprocessing
+import pickle
+
+import mpmath
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.optimize
+from hypothesis import given, settings
+from reference import DERIVATIVES, MP, POINTS, SMOOTH_STEPS, TABLE_OPS, agree, graphs, table_case
+
+import tinygrad_perceptron as tp
+from tinygrad_perceptron.compiler import native
+from tinygrad_perceptron.compiler.packing import packer
+from tinygrad_perceptron.compiler.rows import RowKernel, RowTrace
+
+random = np.random.default_rng(0)
+
+
+def neuron_loss(params, x, y):
+    return (y - tp.sigmoid(tp.dot(params[:-1], x) + params[-1])) ** 2
+
+
+def closed_form(params, X, y):
+    s = 1 / (1 + np.exp(-(X @ params[:-1] + params[-1])))
+    delta = 2 * (s - y) * s * (1 - s) / len(y)
+    return [np.mean((y - s) ** 2), *(delta @ X), delta.sum()]
+
+
+def neuron_problem(rows, inputs):
+    random = np.random.default_rng(rows)
+    return random.normal(size=inputs + 1) / 4, random.normal(size=(rows, inputs)), random.random(rows)
+
+
+def flat(value_and_slopes):
+    return [value_and_slopes[0], *value_and_slopes[1]]
+
+
+def eager(loss, params, X, y):
+    return flat(tp.value_and_grad(lambda p: tp.mean(loss(p, *row) for row in zip(X, y)))(params))
+
+
+@pytest.mark.parametrize("inputs", [3, 61])
+@pytest.mark.parametrize("rows", [1, 2, 7, 8, 9, 17, 127, 128, 129, 569, 60_001])
+def test_any_row_count(rows, inputs):
+    params, X, y = neuron_problem(rows, inputs)
+    cost = tp.compile_cost(neuron_loss, X, y)
+    assert agree(flat(cost(params)), closed_form(params, X, y), rel=1e-11, tiny=1e-15)
+    assert flat(cost(params)) == flat(cost(params))
+
+
+@pytest.mark.parametrize("op", TABLE_OPS)
+def test_simd_values_and_slopes_match_mpmath(op):
+    for row in DERIVATIVES:
+        if row["op"] == op:
+            f, point, expected = table_case(row)
+            # Multiplying by a column of ones makes the operands differ by row, so they run in the lanes.
+            cost = tp.compile_cost(lambda params, one, _, f=f: f([p * one for p in params]), [1.0])
+            assert agree(flat(cost(point)), expected), row
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus"])
+def test_vector_maths_over_the_whole_range(name):
+    sizes = np.concatenate(
+        [10.0 ** random.uniform(-320, 308, 300), random.uniform(0, 750, 300), random.random(400) * 2]
+    )
+    edges = [0.0, 1.0, 709.78, 709.79, 745.1, 745.2, 5e-324, 1.7e308, math.inf, math.nan]
+    xs = np.concatenate([sizes, edges, -sizes, np.negative(edges)])
+    trace = RowTrace(0, 1, 0)
+    kernel = RowKernel(trace.program, [trace.index_of(getattr(tp, name)(*trace.x))], 1, summed=False)
+    got = kernel.run([], xs[:, None])[:, 0]
+    assert agree(got, [getattr(tp, name)(x) for x in xs], rel=1e-15, tiny=1e-322)
+    with mpmath.workdps(30):
+        assert agree(got[600:1000], [float(getattr(MP, name)(x)) for x in xs[600:1000]], rel=1e-15)
+
+
+@settings(max_examples=40)
+@given(graphs(SMOOTH_STEPS), POINTS)
+def test_any_loss_matches_the_eager_engine(graph, point):
+    def loss(params, x, y):
+        return graph(tp, [params[0], params[1] * x, params[2] + y])
+
+    X, y = np.linspace(-1, 1, 11), np.linspace(2, 0, 11)
+    assert agree(flat(tp.compile_cost(loss, X, y)(point)), eager(loss, point, X, y), rel=1e-10, tiny=1e-12)
+
+
+def layered(params, x, y):
+    weights = params[:70].reshape(10, 7).T
+    hidden = [tp.tanh(tp.dot(row, x)) for row in weights]
+    return (tp.dot(hidden, params[70:77]) - y) ** 2
+
+
+def tied_and_decayed(params, x, y):
+    rows = params[:100].reshape(10, 10)
+    hidden = [tp.relu(tp.dot(x, row)) for row in rows]
+    return tp.total([(tp.dot(row, hidden) - y) ** 2 for row in rows]) + 0.1 * tp.dot(params, params)
+
+
+def scattered(params, x, y):
+    order = np.random.default_rng(1).permutation
+    features = [*x[order(10)], *np.sin(x)]
+    hidden = [tp.dot(np.exp(params[order(100)[:20]]), features) for _ in range(5)]
+    return tp.logsumexp(hidden) * y + tp.total(
+        tp.dot(params[10 * j : 10 * j + 10], x[::-1]) ** 2 for j in range(7)
+    )
+
+
+def masked_nan(params, x, y):
+    sums = [tp.dot(params[10 * j : 10 * j + 10], np.sqrt(x * y)) for j in range(10)]
+    return tp.where(y > 0, tp.total(sums) ** 2, params[0])
+
+
+@pytest.mark.parametrize("loss", [layered, tied_and_decayed, scattered, masked_nan])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_matrix_loops_match_the_eager_engine(loss):
+    params, X, y = random.normal(size=100) / 3, random.random((141, 10)), random.normal(size=141)
+    assert agree(flat(tp.compile_cost(loss, X, y)(params)), eager(loss, params, X, y), rel=1e-10, tiny=1e-13)
+
+
+@pytest.mark.skipif(not native.host()[1].get("avx2"), reason="imitates older x86 processors")
+@pytest.mark.parametrize("width", [2, 8])
+def test_other_processors(monkeypatch, width):
+    monkeypatch.setattr(native, "host", lambda: ("x86-64", {}))  # SSE2 only, with no fused multiply-add
+    monkeypatch.setattr(native, "register_width", lambda: width)
+    params, X, y = neuron_problem(37, 61)
+    assert agree(flat(tp.compile_cost(neuron_loss, X, y)(params)), closed_form(params, X, y), rel=1e-11)
+    packer.cache_clear()
+
+
+def test_padding_never_reaches_a_result():
+    assert tp.compile_cost(lambda p, x, y: p * tp.log(x) / x, [1.0, 1.0, 1.0])(2.0) == (0, 0)
+    assert tp.compile_cost(lambda p, x, y: tp.sqrt(p * x), [1.0, 4.0, 9.0])(0.0) == (0, math.inf)
+
+
+def test_params_keep_their_form_and_scipy_accepts_it():
+    xs, ys = [-2, -1, 0, 1, 2], [-3, -1, 1, 3, 5]
+    assert tp.compile_cost(lambda p, x, y: (p["w"] * x - y) ** 2, xs, ys)({"w": 0})[1] == {
+        "w": pytest.approx(-8)
+    }
+    cost = tp.compile_cost(lambda p, x, y: (p[0] * x + p[1] - y) ** 2, xs, ys)
+    assert scipy.optimize.minimize(cost, [0, 0], jac=True).x == pytest.approx([2, 1], abs=1e-5)
+
+
+def test_the_data_is_copied_and_the_cost_pickles():
+    params, X, y = neuron_problem(11, 3)
+    expected, cost = closed_form(params, X, y), tp.compile_cost(neuron_loss, X, y)
+    X[:] = 0
+    assert agree(flat(pickle.loads(pickle.dumps(cost))(params)), expected, rel=1e-11)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_threads_work_after_a_fork():
+    params, X, y = neuron_problem(60_000, 61)
+    cost, context = tp.compile_cost(neuron_loss, X, y), multiprocessing.get_context("fork")
+    before, answers = flat(cost(params)), context.Queue()
+    child = context.Process(target=lambda: answers.put(flat(cost(params))), daemon=True)
+    child.start()
+    assert answers.get(timeout=60) == before
+    child.join()
+
+
+def test_a_bad_row_raises_the_eager_error():
+    X = np.ones(1000)
+    X[[617, 900]] = -2
+    for loss in lambda p, x, y: tp.log(p * x), lambda p, x, y: tp.grad(tp.log)(p * x):
+        with pytest.raises(tp.DomainError, match=r"row 617, .*log\(-2.0\)"):
+            tp.compile_cost(loss, X)(1.0)
+
+
+def test_infinite_slopes_that_cancel_between_rows_raise():
+    signs = np.repeat([1.0, -1.0], 50)
+    with pytest.raises(tp.DomainError, match="rows"):
+        tp.compile_cost(lambda p, x, y: x * tp.sqrt(p), signs)(0.0)
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "message"),
+    [
+        ([], [], "X has no rows"),
+        ([[1, 2], [3]], [0, 1], "row 1 has 1 numbers, but row 0 has 2"),
+        ([[1, 2], [3, 4]], [0], "2 rows, but y has 1"),
+        ([[1, 2], [3, math.nan]], [0, 1], "X at row 1, column 1 is missing"),
+        ([[1, 2], [3, "4"]], [0, 1], "X at row 1, column 1 is '4'"),
+        ([[1, 2], [3, 4j]], [0, 1], "X at row 1, column 1"),
+        ([1, 2], [0, None], "y at row 1 is None"),
+        ([1, math.inf], [0, 1], "row 1 is infinite"),
+        (np.ma.array([1, 2], mask=[0, 1]), [0, 1], "row 1 is missing"),
+        (pd.DataFrame({"a": [1, 2], "b": pd.array([1, None])}), [0, 1], r"row 1, column 1 \('b'\)"),
+        (np.array(["2020-01-01"], "datetime64[ns]"), [0], "not a number"),
+        (np.zeros((1, 1, 1)), [0], "shape"),
+    ],
+)
+def test_bad_data_is_named(X, y, message):
+    with pytest.raises(ValueError, match=message):
+        tp.compile_cost(neuron_loss, X, y)
