@@ -33,7 +33,7 @@ class RowTrace(Trace):
         self._weight: Traced = self.columns(1)[0]
 
     def share_of_mean(self, loss: Number) -> int:
-        """The row's share of the mean loss: NaN if a derivative that was taken inside the loss is undefined."""
+        """The row's share of the mean loss: NaN if a derivative taken inside the loss is undefined."""
         checked = [Traced(self, index) for index in self.program.checked_values]
         checked += [minimum(abs(Traced(self, index)), 1.0) for index in self.program.checked_slopes]
         return self.index_of(CHAIN(self._weight, loss + 0.0 * total(checked) if checked else loss))
