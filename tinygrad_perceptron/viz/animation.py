@@ -1,0 +1,127 @@
+"""animate: the forward pass and then the backward pass, one step at a time, in one HTML file."""
+
+import html
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import TypedDict
+
+from ..autodiff.value import Value
+from .diagram import require_format
+from .dot import legend, to_dot
+from .escape import for_script
+from .folding import BUDGET, MOST_BUDGET, View, spell_out_small_neuron
+from .names import Names
+from .notation import Binding, counted, number, partial, write
+from .render import render
+from .scene import Card, Scene
+from .steps import Graph, require_value, share
+
+MOST_VALUES = MOST_BUDGET // 2
+MOST_LINKS = MOST_BUDGET
+
+
+class Frame(TypedDict):
+    """One step of the player. Cards, links and cells go by the ids that dot.py gives them."""
+
+    phase: str
+    sentence: str
+    cards: list[int]
+    links: list[int]
+    cells: dict[str, str]  # the text that changes; a gradient that is not complete ends in …
+
+
+class Animation:
+    """A page that needs no network. It shows inline in a notebook."""
+
+    def __init__(self, page: str, frames: list[Frame]) -> None:
+        self.html, self.frames = page, frames
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write a .html file."""
+        require_format(path, ("html", "htm"))
+        Path(path).write_bytes(self.html.encode())
+        return Path(path)
+
+    def _repr_html_(self) -> str:
+        # A frame of its own keeps the page's styles, ids and keys apart from the notebook's.
+        style = "width: 100%; height: 560px; border: 0; resize: vertical"
+        page = html.escape(self.html)
+        return f'<iframe title="Backpropagation" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def animate(root: Value, *, direction: str = "LR") -> Animation:
+    """Step through the graph under `root` in the engine's order, forward and back. It leaves .grad alone."""
+    require_value("root", root)
+    graph = Graph(root, None, MOST_VALUES, backward=True)
+    spell_out_small_neuron(graph, BUDGET)
+    links = sum(len(step.sources) for step in graph.steps)
+    if len(graph.steps) > MOST_VALUES or links > MOST_LINKS:
+        raise ValueError(
+            f"animate shows up to {MOST_VALUES} values and {MOST_LINKS} edges, but this graph has"
+            f" {len(graph.steps):,} and {links:,}: use fewer samples, or draw(), which folds"
+        )
+    scene = Scene(graph, View(graph.steps), Names(graph, graph.steps))
+    frames = [*_forward_frames(scene), *_backward_frames(scene)]
+
+    picture = to_dot(scene, direction, backward=True)
+    picture.edge_attr["dir"] = "none"  # the page draws the arrowheads, which turn round halfway
+    svg = render(picture, "svg").decode()
+    template = Template(files(__package__).joinpath("animation.html").read_text(encoding="utf-8"))
+    page = template.substitute(svg=svg[svg.index("<svg") :], frames=for_script(frames), legend=legend(scene))
+    return Animation(page, frames)
+
+
+def _forward_frames(scene: Scene) -> Iterator[Frame]:
+    cards, names = scene.cards, scene.names
+    given = [index for index, card in enumerate(cards) if not (card.step and card.step.rule)]
+    cells = {f"value{i}": number(step.value).text for i in given if (step := cards[i].step)}
+    sentence = "The parameters and the data are given. Every other value is computed from them."
+    yield Frame(phase="forward", sentence=sentence, cards=given, links=[], cells=cells)
+    for index, card in enumerate(cards):
+        if (step := card.step) and step.rule:
+            value, arithmetic = number(step.value).text, write(step.rule, list(map(number, step.inputs))).text
+            sentence = " = ".join(dict.fromkeys([names.title(step), arithmetic, value]))
+            links = [i for i, link in enumerate(scene.links) if link.target is card]
+            yield Frame(
+                phase="forward", sentence=sentence, cards=[index], links=links, cells={f"value{index}": value}
+            )
+
+
+def _backward_frames(scene: Scene) -> Iterator[Frame]:
+    names = {card: scene.names.of(card.step) for card in scene.cards if card.step}
+    result, index_of = list(names)[-1], scene.cards.index
+    symbols = {card: partial(names[result], name).text for card, name in names.items()}
+    sentence = f"The backward pass starts at the result: {symbols[result]} = 1."
+    seed = index_of(result)
+    yield Frame(phase="backward", sentence=sentence, cards=[seed], links=[], cells={f"grad{seed}": "1"})
+
+    grads = defaultdict[Card, float](float, {result: 1.0})
+    expected, arrived = Counter(link.source for link in scene.links), Counter[Card]()
+    for index, link in sorted(enumerate(scene.links), key=lambda item: -index_of(item[1].target)):
+        source, target, slope = link.source, link.target, link.slope
+        if slope is None:
+            continue
+        before = grads[source]
+        grads[source] += share(grads[target], slope)
+        arrived[source] += 1
+        waiting, after = expected[source] - arrived[source], number(grads[source]).text
+        rule = f"{symbols[target]} · {partial(names[target], names[source]).text}"
+        product = " × ".join(number(x).held(Binding.PRODUCT).text for x in (grads[target], slope))
+        if expected[source] == 1:
+            sentence = f"{symbols[source]} = {rule} = {product} = {after}"
+        else:
+            sentence = f"{symbols[source]} gains {rule}: {number(before).text} + {product} = {after}. "
+            sentence += _progress(names[source].text, expected[source], waiting, source.kind == "parameter")
+        cells = {f"grad{index_of(source)}": after + "…" * bool(waiting)}
+        yield Frame(phase="backward", sentence=sentence, cards=[index_of(source)], links=[index], cells=cells)
+
+
+def _progress(name: str, uses: int, waiting: int, is_leaf: bool) -> str:
+    if not waiting:
+        return f"All {uses} shares are in, so the gradient of {name} is complete."
+    order = "" if is_leaf else ", so it must wait before it passes anything on"
+    return f"{name} is used {uses} times and has {counted(waiting, 'share')} to come{order}."

@@ -1,0 +1,138 @@
+"""The chain rule for one gradient, written out: symbols, then formulas, then numbers."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from ..autodiff.value import Value
+from .folding import BUDGET
+from .names import Names
+from .notation import ELLIPSIS, Binding, Formula, counted, number, partial, words
+from .paths import Edge, Paths
+from .slopes import slope_formula
+from .steps import Graph, Step, require_count, require_value, share
+
+MOST_PATHS = 100
+_ENDS = 4  # a long path shows this many factors at each end, and the rest as one
+_BLANK, _TIMES, _PLUS, _EQUALS = Formula("", ""), Formula("·", r"\cdot"), Formula("+", "+"), Formula("=", "=")
+
+
+def explain(root: Value, leaf: Value, *, max_paths: int = 5) -> "Explanation":
+    """∂root/∂leaf as a sum over paths. Print it, or show it in a notebook. It leaves .grad alone.
+
+    With more than `max_paths` paths it writes out the largest, and what the others add up to.
+    """
+    require_value("root", root)
+    require_value("leaf", leaf)
+    require_count("max_paths", max_paths, 1, MOST_PATHS)
+    graph = Graph(root, leaf, BUDGET, backward=True)
+    paths = Paths(graph, max_paths)
+    shown = graph.steps if len(graph.steps) <= BUDGET else [graph.root, *written_steps(paths)]
+    return Explanation(graph, paths, Names(graph, shown))
+
+
+class Factor(NamedTuple):
+    symbol: Formula
+    formula: Formula
+    slope: float
+
+
+class Path(NamedTuple):
+    factors: list[Factor]
+    product: float
+
+
+class Line(NamedTuple):
+    kind: str  # "symbols", "formulas" or "numbers"
+    cells: list[Formula]
+
+
+class Explanation:
+    """The products of `paths`, plus `remainder` for those of all `path_count` not listed, give `gradient`."""
+
+    def __init__(self, graph: Graph, paths: Paths, names: Names) -> None:
+        assert graph.focus is not None
+        self.gradient, self.path_count, self.remainder = graph.focus.grad, paths.count, paths.remainder
+        self.paths = [Path(_factors(path, names), _product(path)) for path in paths.largest]
+        self._subject = partial(names.of(graph.root), names.of(graph.focus))
+        self.definitions = {step: (names.of(step), names.formulas[step]) for step in names.invented}
+
+    def lines(self) -> list[Line]:
+        """A table whose columns line up from symbols to formulas to numbers."""
+        width = max(len(path.factors) for path in self.paths)
+        unlisted = self.path_count - len(self.paths)
+        lines = []
+        for column, kind in enumerate(["symbols", "formulas", "numbers"] if width else []):
+            for index, path in enumerate(self.paths):
+                cells = [_BLANK, _PLUS if index else _EQUALS]
+                for factor in path.factors:
+                    written = (factor.symbol, factor.formula, number(factor.slope))[column]
+                    cells += [written.held(Binding.QUOTIENT), _TIMES]
+                lines.append(Line(kind, cells[:-1]))
+            if unlisted:
+                rest = number(self.remainder).held(Binding.QUOTIENT) if kind == "numbers" else ELLIPSIS
+                lines.append(Line(kind, [_BLANK, _PLUS, rest]))
+        if self.path_count == 1 and lines:
+            lines[-1].cells.extend([_EQUALS, number(self.gradient)])
+        else:
+            self._note_the_products(lines[len(lines) * 2 // 3 :], width)
+            lines.append(Line("numbers", [_BLANK, _EQUALS, number(self.gradient)]))
+        lines[0].cells[0] = self._subject
+        return lines
+
+    def _note_the_products(self, lines: list[Line], width: int) -> None:
+        unlisted = counted(self.path_count - len(self.paths), "more path")
+        notes = [_gives(path.product) for path in self.paths] + [words(f"({unlisted})")]
+        for line, note in zip(lines, notes):
+            line.cells.extend([_BLANK] * (2 * width + 2 - len(line.cells)) + [note])
+
+    def latex(self) -> str:
+        """The table, for maths mode."""
+        rows = [
+            [cell.latex and rf"\displaystyle {cell.latex}" for cell in line.cells] for line in self.lines()
+        ]
+        columns = "r" + "c" * (max(map(len, rows)) - 1)
+        table = " \\\\[1.5ex]\n".join(" & ".join(row) for row in rows)
+        parts = [f"\\begin{{array}}{{{columns}}}\n{table}\n\\end{{array}}"]
+        parts += [
+            rf"\text{{where }} {name.latex} = {formula.latex}" for name, formula in self.definitions.values()
+        ]
+        return "\\begin{array}{l}\n" + " \\\\[1.5ex]\n".join(parts) + "\n\\end{array}"
+
+    def _repr_latex_(self) -> str:
+        return f"$$\n{self.latex()}\n$$"
+
+    def __repr__(self) -> str:
+        rows = [[cell.text for cell in line.cells] for line in self.lines()]
+        widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
+        table = [" ".join(map(str.center, row, widths)).rstrip() for row in rows]
+        where = [f"where {name.text} = {formula.text}" for name, formula in self.definitions.values()]
+        return "\n".join(table + where)
+
+
+def written_steps(paths: Paths) -> list[Step]:
+    """The steps that the written factors mention."""
+    edges = [edge for path in paths.largest for edge in path[: _ENDS + 1] + path[-_ENDS:]]
+    beside = [x for edge in edges if len(edge.step.operands) <= 3 for x in edge.step.sources]
+    return [step for edge in edges for step in (edge.step, edge.source)] + beside
+
+
+def _factors(path: list[Edge], names: Names) -> list[Factor]:
+    def factor(edge: Edge) -> Factor:
+        formula = slope_formula(names, edge.step, edge.position) or number(edge.slope)
+        return Factor(partial(names.of(edge.step), names.of(edge.source)), formula, edge.slope)
+
+    if len(path) <= 2 * _ENDS + 1:
+        return list(map(factor, path))
+    middle = path[_ENDS:-_ENDS]
+    skipped = Factor(ELLIPSIS, words(f"({counted(len(middle), 'factor')})"), _product(middle))
+    return [*map(factor, path[:_ENDS]), skipped, *map(factor, path[-_ENDS:])]
+
+
+def _product(edges: list[Edge]) -> float:
+    return functools.reduce(share, [edge.slope for edge in edges], 1.0)
+
+
+def _gives(product: float) -> Formula:
+    amount = number(product)
+    return Formula(f"→ {amount.text}", rf"\to {amount.latex}")

@@ -1,0 +1,71 @@
+"""Samples, recognised as the terms of a sum that each put the same parameters through steps of their own."""
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from .neurons import weighted_terms
+from .steps import SUMS, Graph, Step
+
+_SUMS_TRIED = 3  # each try may walk the whole graph
+_MOST_OUTPUTS = 100
+
+
+class Sample(NamedTuple):
+    """The one that stands for all `count`."""
+
+    number: int
+    count_of_all: int
+    own: set[Step]  # the steps that belong to it alone
+    visible: set[Step]  # the graph without the other samples
+
+
+def find_sample(graph: Graph, preferred: Collection[Step]) -> Sample | None:
+    """The first sample of the widest sum of samples, or the one whose term is among the `preferred`."""
+    sums = [step for step in graph.steps if step.rule in SUMS and weighted_terms(step) is None]
+    for total in heapq.nlargest(_SUMS_TRIED, reversed(sums), key=lambda step: len(step.operands)):
+        terms = _alike_terms(total)
+        if len(terms) < 2 or not (outputs := _terms_per_sample(terms)):
+            continue
+        index = next((i for i, term in enumerate(terms) if term in preferred), 0) // outputs
+        kept, other = terms[index * outputs : (index + 1) * outputs], terms[0 if index else -1]
+        visible = _below([graph.root], without=set(terms).difference(kept))
+        return Sample(index + 1, -(-len(terms) // outputs), _below(kept) - _below([other]), visible)
+    return None
+
+
+def _alike_terms(total: Step) -> list[Step]:
+    """Terms made by the same op from the same ops: those of the kind that comes with the most work."""
+    kinds = defaultdict(list)
+    for term in dict.fromkeys(total.sources):
+        if term.rule is not None:
+            kinds[term.rule, any(x.rule for x in term.sources)].append(term)
+    return max(kinds.items(), key=lambda kind: (len(kind[1]) > 1, kind[0][1], len(kind[1])), default=(0, []))[
+        1
+    ]
+
+
+def _terms_per_sample(terms: list[Step]) -> int:
+    """A model with several outputs gives each sample several terms. 0 if the terms are not samples."""
+    first, last = _below(terms[:1]), _below(terms[-1:])
+    own = {step for step in first - last if step.rule}
+    if _leaves_used_by(own).isdisjoint(_leaves_used_by(last - first)):
+        return 0
+    siblings = itertools.takewhile(lambda term: not own.isdisjoint(_below([term])), terms[1:_MOST_OUTPUTS])
+    return 1 + len(list(siblings))
+
+
+def _leaves_used_by(steps: Iterable[Step]) -> set[Step]:
+    return {source for step in steps for source in step.sources if source.rule is None}
+
+
+def _below(tops: list[Step], without: Collection[Step] = ()) -> set[Step]:
+    found, stack = set(tops), list(tops)
+    while stack:
+        for source in stack.pop().sources:
+            if source not in found and source not in without:
+                found.add(source)
+                stack.append(source)
+    return found
