@@ -1,0 +1,114 @@
+import math
+
+import numpy as np
+import pytest
+
+import tinygrad_perceptron as tp
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "slope"),
+    [
+        (tp.relu, 3e-7, 1.0),
+        (tp.log, 1e-8, 1e8),
+        (lambda x: x * x, 1e12, 2e12),
+        (tp.sin, 1e8, math.cos(1e8)),
+        (tp.exp, 0.0, 1.0),
+        (tp.exp, 1e-300, 1.0),
+        (lambda x: x, 2.0, 1.0),
+        (lambda x: x**5, 0.0, 0.0),
+        (lambda x: tp.relu(x) ** 2, 0.0, 0.0),
+        (lambda x: x / x, 0.3, 0.0),
+        (lambda x: x if x > 0 else 0.0, -1.0, 0.0),
+        (lambda x: sum(x * 0.5 for _ in range(2000)), 3.0, 1000.0),
+    ],
+)
+def test_right_gradients_pass(f, x, slope):
+    report = tp.gradcheck(f, x)
+    assert report, report
+    assert report.rows[0].numeric == pytest.approx(slope, rel=1e-6, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [tp.relu, abs, lambda x: tp.maximum(x, -x), lambda x: tp.where(x >= 0, 1.0, 0.0) + x],
+    ids=["relu", "abs", "tie", "jump"],
+)
+def test_no_derivative_is_a_kink(f):
+    report = tp.gradcheck(f, 0.0)
+    assert report.verdict == "kink"
+    assert not report
+    assert "convention" in str(report)
+
+
+def test_outside_the_domain_names_the_op():
+    report = tp.gradcheck(tp.log, -1.0)
+    assert report.verdict == "undefined"
+    assert "log(x = -1.0)" in str(report)
+
+
+@pytest.mark.parametrize(("f", "x"), [(tp.sqrt, 0.0), (tp.exp, 800.0), (lambda b: (-2.0) ** b, 3.0)])
+def test_edges_of_the_domain_are_undefined(f, x):
+    assert tp.gradcheck(f, x).verdict == "undefined"
+
+
+def test_a_slope_below_rounding_is_unsure():
+    assert tp.gradcheck(tp.tanh, 25.0).verdict == "unsure"
+
+
+def test_each_input_has_a_verdict_and_the_worst_is_overall():
+    report = tp.gradcheck(lambda x: x[0] * 2 + abs(x[1]) + x[2], [1.0, 0.0, 1.0], [2.0, 0.0, 1.5])
+    assert [row.verdict for row in report.rows] == ["pass", "kink", "fail"]
+    assert report.verdict == "fail"
+
+
+@pytest.mark.parametrize("claim", [math.nan, math.inf, 0.0])
+def test_a_claim_that_is_no_slope_fails(claim):
+    assert tp.gradcheck(tp.sin, 1.0, claim).verdict == "fail"
+    assert tp.gradcheck(math.sin, 1.0, claim).verdict == "fail"
+
+
+def test_a_claim_may_be_rounded_to_eight_digits():
+    assert tp.gradcheck(tp.sin, 1.0, 0.54030231)
+
+
+def test_a_numpy_function():
+    matrix = np.array([[2.0, 1.0], [1.0, 3.0]])
+
+    def f(x):
+        return x @ np.linalg.solve(matrix, x)
+
+    report = tp.gradcheck(f, np.array([1.0, -2.0]), lambda x: 2 * np.linalg.solve(matrix, x))
+    assert report
+    assert report.rows[0].backprop is None
+    assert tp.gradcheck(f, np.array([1.0, -2.0]), lambda x: 2 * matrix @ x).verdict == "fail"
+
+
+def test_a_primitive_with_cancellation_inside_is_not_accused():
+    noisy = tp.primitive("noisy", lambda x: (1 - math.cos(x)) / x**2, lambda x: -x / 12 + x**3 / 180)
+    assert tp.gradcheck(noisy, 0.01).verdict != "fail"
+
+
+def test_second_derivatives():
+    def f(p):
+        return p["a"] ** 3 * tp.sin(p["b"])
+
+    mixed = 12 * math.cos(1.0)
+    hessian = {"b": {"a": mixed, "b": -8 * math.sin(1.0)}, "a": {"a": 12 * math.sin(1.0), "b": mixed}}
+    report = tp.gradcheck(f, {"a": 2.0, "b": 1.0}, hessian, order=2)
+    assert report
+    assert [row.name for row in report.rows] == ["a", "b", "a, a", "a, b", "b, a", "b, b"]
+
+    hessian["a"]["b"] *= 1.001
+    report = tp.gradcheck(f, {"a": 2.0, "b": 1.0}, hessian, order=2)
+    assert [row.name for row in report.rows if row.verdict != "pass"] == ["a, b"]
+
+
+def test_second_derivatives_of_a_line_are_zero():
+    assert tp.gradcheck(lambda x: 2 * x[0] - x[1], [1.0, 2.0], [[0, 0], [0, 0]], order=2)
+
+
+def test_a_rule_that_is_right_to_first_order_only():
+    cube = tp.primitive("cube", lambda x: x**3, lambda x: 3 * x * getattr(x, "data", x))
+    assert tp.gradcheck(cube, 2.0)
+    assert tp.gradcheck(cube, 2.0, order=2).verdict == "fail"
