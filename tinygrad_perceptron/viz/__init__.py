@@ -9,7 +9,7 @@ Start with one of diagram.py (draw), explanation.py (explain) and animation.py (
     paths.py      the largest paths from the result to a leaf
     folding.py    what to leave out of a large graph, found by samples.py and neurons.py
     scene.py      the cards and links of a picture
-    dot.py        how they look, in Graphviz's language
+    dot.py        how they look, in Graphviz's language, placed with the help of layout.py
     render.py     from that language to a file
     escape.py     labels as text, in each language
 """

@@ -8,7 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 from typing import TypedDict
+from xml.etree import ElementTree
 
+from ..autodiff.backward import topological_order
 from ..autodiff.value import Value
 from .diagram import require_format
 from .dot import legend, to_dot
@@ -21,7 +23,7 @@ from .scene import Card, Scene
 from .steps import Graph, require_value, share
 
 MOST_VALUES = MOST_BUDGET // 2
-MOST_LINKS = MOST_BUDGET
+_TALLEST_INLINE, _HEIGHT_OF_CONTROLS = 600, 190  # pixels
 
 
 class Frame(TypedDict):
@@ -31,14 +33,14 @@ class Frame(TypedDict):
     sentence: str
     cards: list[int]
     links: list[int]
-    cells: dict[str, str]  # the text that changes; a gradient that is not complete ends in …
+    cells: dict[str, str]  # the text that changes; a gradient that is not complete ends in + …
 
 
 class Animation:
     """A page that needs no network. It shows inline in a notebook."""
 
-    def __init__(self, page: str, frames: list[Frame]) -> None:
-        self.html, self.frames = page, frames
+    def __init__(self, page: str, frames: list[Frame], height: int) -> None:
+        self.html, self.frames, self._height = page, frames, height
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a .html file."""
@@ -48,31 +50,31 @@ class Animation:
 
     def _repr_html_(self) -> str:
         # A frame of its own keeps the page's styles, ids and keys apart from the notebook's.
-        style = "width: 100%; height: 560px; border: 0; resize: vertical"
-        page = html.escape(self.html)
-        return f'<iframe title="Backpropagation" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+        style = f"width: 100%; height: {self._height}px; border: 0; resize: vertical"
+        attributes = f'title="Backpropagation" sandbox="allow-scripts" style="{style}"'
+        return f'<iframe {attributes} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
 def animate(root: Value, *, direction: str = "LR") -> Animation:
     """Step through the graph under `root` in the engine's order, forward and back. It leaves .grad alone."""
     require_value("root", root)
+    advice = "use fewer samples, or draw(), which folds"
+    if (size := len(topological_order(root))) > MOST_VALUES:
+        raise ValueError(f"animate shows up to {MOST_VALUES} values, but this graph has {size:,}: {advice}")
     graph = Graph(root, None, MOST_VALUES, backward=True)
     spell_out_small_neuron(graph, BUDGET)
-    links = sum(len(step.sources) for step in graph.steps)
-    if len(graph.steps) > MOST_VALUES or links > MOST_LINKS:
-        raise ValueError(
-            f"animate shows up to {MOST_VALUES} values and {MOST_LINKS} edges, but this graph has"
-            f" {len(graph.steps):,} and {links:,}: use fewer samples, or draw(), which folds"
-        )
-    scene = Scene(graph, View(graph.steps), Names(graph, graph.steps))
+    scene = Scene(graph, View(graph.steps), Names(graph.steps, graph.steps))
+    if not scene.fits(MOST_BUDGET):
+        raise ValueError(f"the {len(scene.links):,} edges of this graph are too tangled to animate: {advice}")
     frames = [*_forward_frames(scene), *_backward_frames(scene)]
 
-    picture = to_dot(scene, direction, backward=True)
+    picture = to_dot(scene, direction, backward=True, number_width=98)  # room for a sum that is still growing
     picture.edge_attr["dir"] = "none"  # the page draws the arrowheads, which turn round halfway
     svg = render(picture, "svg").decode()
     template = Template(files(__package__).joinpath("animation.html").read_text(encoding="utf-8"))
     page = template.substitute(svg=svg[svg.index("<svg") :], frames=for_script(frames), legend=legend(scene))
-    return Animation(page, frames)
+    height = int(ElementTree.fromstring(svg).attrib["height"].removesuffix("pt"))
+    return Animation(page, frames, min(height, _TALLEST_INLINE) + _HEIGHT_OF_CONTROLS)
 
 
 def _forward_frames(scene: Scene) -> Iterator[Frame]:
@@ -116,12 +118,12 @@ def _backward_frames(scene: Scene) -> Iterator[Frame]:
         else:
             sentence = f"{symbols[source]} gains {rule}: {number(before).text} + {product} = {after}. "
             sentence += _progress(names[source].text, expected[source], waiting, source.kind == "parameter")
-        cells = {f"grad{index_of(source)}": after + "…" * bool(waiting)}
+        cells = {f"grad{index_of(source)}": after + " + …" * bool(waiting)}
         yield Frame(phase="backward", sentence=sentence, cards=[index_of(source)], links=[index], cells=cells)
 
 
 def _progress(name: str, uses: int, waiting: int, is_leaf: bool) -> str:
     if not waiting:
-        return f"All {uses} shares are in, so the gradient of {name} is complete."
+        return f"That was the last of {uses} shares, so the gradient of {name} is complete."
     order = "" if is_leaf else ", so it must wait before it passes anything on"
     return f"{name} is used {uses} times and has {counted(waiting, 'share')} to come{order}."

@@ -16,10 +16,9 @@ from .notation import number, partial, words
 from .paths import Paths
 from .render import render
 from .scene import Scene
-from .steps import Graph, require_count, require_value
+from .steps import Graph, collector_paused, require_count, require_value
 
 FORMATS = ("svg", "png", "pdf", "dot")
-_LINKS_PER_CARD = 2
 _MOST_PATHS = 4
 
 
@@ -44,6 +43,7 @@ class Diagram:
         return self.svg()
 
 
+@collector_paused()
 def draw(
     root: Value,
     highlight: Value | None = None,
@@ -67,10 +67,16 @@ def draw(
 
     graph = Graph(root, highlight, budget, backward=backward)
     spell_out_small_neuron(graph, budget)
-    paths = None if highlight is None else Paths(graph, _MOST_PATHS if len(graph.steps) <= budget else 1)
+    paths = None if highlight is None else Paths(graph, 1)
     scene = _first_that_fits(graph, paths, budget)
-    chain_rule = Explanation(graph, paths, scene.names).lines() if paths and backward else []
-    return Diagram(to_dot(scene, direction, backward, list(_notes(graph, scene)), chain_rule))
+    notes, chain_rule = list(_notes(graph, scene, budget)), []
+    if paths and backward:
+        is_whole = len(scene.view.parts) == len(graph.steps)  # only then can the reader follow more paths
+        explanation = Explanation(graph, Paths(graph, _MOST_PATHS) if is_whole else paths, scene.names)
+        chain_rule = explanation.lines(brief=True)
+        unseen = [step for step in scene.names.invented if step not in scene.view.named_steps]
+        notes = [f"where {', '.join(map(scene.names.definition, unseen))}"] * bool(unseen) + notes
+    return Diagram(to_dot(scene, direction, backward, notes, chain_rule))
 
 
 def require_format(path: str | os.PathLike[str], formats: tuple[str, ...]) -> str:
@@ -83,17 +89,17 @@ def require_format(path: str | os.PathLike[str], formats: tuple[str, ...]) -> st
 
 def _first_that_fits(graph: Graph, paths: Paths | None, budget: int) -> Scene:
     written = written_steps(paths) if paths else []
-    for view in views(graph, budget, preferred=set(written)):
+    largest_path = {edge.step for edge in paths.largest[0]} if paths else set()
+    for view in views(graph, budget, preferred={*largest_path, graph.focus}):
         if len(view.parts) <= budget:
-            scene = Scene(
-                graph, view, Names(graph, [*view.named_steps, *written]), paths.reach if paths else ()
-            )
-            if len(scene.cards) <= budget and len(scene.links) <= _LINKS_PER_CARD * budget:
+            names = Names(view.steps, [*view.named_steps, *written])
+            scene = Scene(graph, view, names, marked=paths.reach if paths else ())
+            if scene.fits(budget):
                 break
     return scene
 
 
-def _notes(graph: Graph, scene: Scene) -> Iterator[str]:
+def _notes(graph: Graph, scene: Scene, budget: int) -> Iterator[str]:
     if graph.backward:
         grad = partial(scene.names.of(graph.root), words("value")).text
         yield f"Backward pass: grad = {grad} follows the arrows, times the local slope on each."
@@ -102,7 +108,7 @@ def _notes(graph: Graph, scene: Scene) -> Iterator[str]:
     yield legend(scene)
     if scene.view.folded:
         yield f"Folded {'; '.join(scene.view.folded)}."
-        yield f"The graph has {graph.size:,} values. A larger budget, up to {MOST_BUDGET} cards, shows more."
+        yield f"The graph has {graph.size:,} values. The budget is {budget} cards; {MOST_BUDGET} is the most."
     if graph.backward:
         yield from _note_on_stale_grad(graph, scene)
 
@@ -112,5 +118,6 @@ def _note_on_stale_grad(graph: Graph, scene: Scene) -> Iterator[str]:
     for card in scene.cards:
         leaf = graph.leaves.get(card.step) if card.step else None
         if card.step and leaf is not None and leaf.grad and not math.isclose(leaf.grad, card.step.grad):
-            yield f"The .grad of {card.title} holds {number(leaf.grad).text}: it adds up over calls of backward()."
+            held = number(leaf.grad).text
+            yield f"The .grad of {card.title} holds {held}: it adds up over calls of backward()."
             return

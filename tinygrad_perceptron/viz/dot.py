@@ -6,6 +6,7 @@ from graphviz import Digraph
 
 from .escape import for_dot
 from .explanation import Line
+from .layout import Layout
 from .notation import Binding, number
 from .scene import Card, Link, Scene
 
@@ -18,6 +19,14 @@ _CARDS = {
     "data": {"fillcolor": "#f3f4f6", "color": "#8b95a3", "style": "rounded,filled,dashed", "width": "0.9"},
     "group": {"fillcolor": "#f3efff", "color": "#7c5cd6", "style": "filled", "shape": "box3d"},
 }
+_FRAME = {
+    "style": "rounded,filled",
+    "color": "#d5dae1",
+    "fillcolor": "#f8fafc",
+    "labelloc": "t",
+    "margin": "12",
+}
+_DATA_INSET = {"border": "1", "style": "dashed", "color": "#8b95a3", "bgcolor": "#f3f4f6"}
 _LEGEND = {
     "parameter": "Square: parameter.",
     "data": "Dashed: data.",
@@ -27,19 +36,25 @@ _LEGEND = {
 
 
 def to_dot(
-    scene: Scene, direction: str, backward: bool, notes: Sequence[str] = (), chain_rule: Sequence[Line] = ()
+    scene: Scene,
+    direction: str,
+    backward: bool,
+    notes: Sequence[str] = (),
+    chain_rule: Sequence[Line] = (),
+    number_width: int = 74,
 ) -> Digraph:
-    """Card i has the id `card{i}`, with cells `value{i}` and `grad{i}`; link i has the id `link{i}`."""
+    """Card i has the id `card{i}`, with cells `value{i}` and `grad{i}`; link i has the class `link{i}`."""
     if direction not in ("LR", "TB"):
         raise ValueError(f"direction must be 'LR' (left to right) or 'TB' (top to bottom); got {direction!r}")
+    layout = Layout(scene, direction)
     graph = Digraph(
         "graph",
         # The white background is opaque, so the picture reads the same on a dark page.
-        graph_attr={"rankdir": direction, "bgcolor": "white", "pad": "0.25", "nslimit": "20", **_FONT},
+        graph_attr={"rankdir": direction, "bgcolor": "white", "pad": "0.25", **layout.of_graph(), **_FONT},
         node_attr={
             "shape": "box",
             "style": "rounded,filled",
-            "margin": "0.08,0.05",
+            "margin": "0.11,0.05",
             "height": "0.36",
             **_FONT,
         },
@@ -49,41 +64,43 @@ def to_dot(
     graph.attr(nodesep="0.16" if direction == "LR" else "0.3", ranksep="0.25" if has_slopes else "0.5")
     ids = {card: f"card{index}" for index, card in enumerate(scene.cards)}
     for index, card in enumerate(scene.cards):
-        _framed(graph, card.frames, ids[card], _card_attributes(card, index, backward))
+        graph.node(
+            ids[card], id=ids[card], ordering="in", **_card_attributes(card, index, backward, number_width)
+        )
+    for index, title in enumerate(dict.fromkeys(card.frame for card in scene.cards if card.frame)):
+        members = [f"{ids[card]}\n" for card in scene.cards if card.frame == title]
+        style = {"label": f"<{_text(title, 13, MUTED)}>", **_FRAME}
+        graph.subgraph(Digraph(f"cluster{index}", graph_attr=style, body=members))
     highlighted = any(link.marked for link in scene.links)
     for index, link in enumerate(scene.links):
-        style = _link_attributes(link, backward, highlighted)
-        graph.edge(ids[link.source], ids[link.target], id=f"link{index}", **style)
+        edges = [_link_attributes(link, backward, highlighted) | segment for segment in layout.segments(link)]
+        for edge in edges[1:] if backward else edges[:-1]:
+            edge["dir"] = "none"
+        _add_link(graph, ids[link.source], ids[link.target], index, edges)
     if notes:
         graph.attr(label=_caption(chain_rule, notes), labelloc="b")
     return graph
 
 
 def legend(scene: Scene) -> str:
-    kinds = {card.kind for card in scene.cards}
+    kinds = {card.kind for card in scene.cards} | {"data" for card in scene.cards if card.data}
     return "   ".join(text for kind, text in _LEGEND.items() if kind in kinds)
 
 
-def _framed(graph: Digraph, frames: tuple[str, ...], name: str, attributes: dict[str, str]) -> None:
-    """Add a node inside its frames. Graphviz unites the subgraphs that have the same name."""
-    inner = Digraph()
-    inner.node(name, id=name, **attributes)
-    for depth in range(len(frames), 0, -1):
-        label = f"<{_text(frames[depth - 1], 13, MUTED)}>"
-        style = {"style": "rounded,filled", "color": "#d5dae1", "fillcolor": "#f8fafc", "labelloc": "t"}
-        outer = Digraph()
-        outer.subgraph(
-            Digraph(f"cluster {frames[:depth]}", graph_attr={"label": label, **style}, body=inner.body)
-        )
-        inner = outer
-    graph.body += inner.body
+def _add_link(graph: Digraph, source: str, target: str, index: int, edges: list[dict[str, str]]) -> None:
+    """Its edges meet at invisible elbows. The classes `start` and `end` say which touches which card."""
+    elbows = [f"elbow{index}_{turn}" for turn in range(1, len(edges))]
+    for elbow in elbows:
+        graph.node(elbow, shape="point", width="0", height="0", penwidth="0", style="invis")
+    for tail, head, edge in zip([source, *elbows], [*elbows, target], edges):
+        edge["class"] = f"link{index}" + " start" * (tail == source) + " end" * (head == target)
+        graph.edge(tail, head, **edge if head == target else edge | {"label": ""})
 
 
-def _card_attributes(card: Card, index: int, backward: bool) -> dict[str, str]:
+def _card_attributes(card: Card, index: int, backward: bool, number_width: int) -> dict[str, str]:
     style = _CARDS[card.kind]
     rows = [_cell(_text(card.title, 16, bold=True), colspan=2)] if card.title else []
-    size, color = (14, INK) if card.kind == "data" else (12, MUTED)
-    rows += [_cell(_text(line, size, color), colspan=2) for line in card.details]
+    rows += [_cell(_text(line, 12, MUTED), colspan=2) for line in card.details]
     numbers = {} if card.step is None else {"value": card.step.value, "grad": card.step.grad}
     exact = []
     for (field, amount), is_shown, color in zip(numbers.items(), (True, backward), (INK, GRADIENT)):
@@ -93,8 +110,14 @@ def _card_attributes(card: Card, index: int, backward: bool) -> dict[str, str]:
             handle = {"id": f"{field}{index}", "tooltip": exact[-1], "bgcolor": style["fillcolor"]}
             heading = _cell(_text(field, 11, MUTED if color == INK else color), align="left")
             rows.append(
-                heading + _cell(_text(number(amount).text, 14, color), align="right", width=68, **handle)
+                heading
+                + _cell(_text(number(amount).text, 14, color), align="right", width=number_width, **handle)
             )
+    if card.data:
+        lines = _table(
+            [_cell(_text(line, 14 if card.kind == "data" else 13)) for line in card.data], padding=1
+        )[1:-1]
+        rows.append(_cell(lines, colspan=2, **({} if card.kind == "data" else _DATA_INSET)))
     return {
         "label": _table(rows, padding=2),
         "tooltip": ", ".join(exact) or card.kind,
@@ -109,7 +132,7 @@ def _link_attributes(link: Link, backward: bool, highlighted: bool) -> dict[str,
     strong, faint = (GRADIENT, "#d9a183") if backward else (FORWARD, "#7b8696")
     style = {"color": "#c9794d" if backward and not highlighted else faint, "penwidth": "1.2"}
     if link.marked:
-        style = {"color": strong, "penwidth": "2.6", "arrowsize": "0.8", "weight": "20"}
+        style = {"color": strong, "penwidth": "2.6", "arrowsize": "0.8"}
     if backward and link.slope is not None:
         slope = _text("×" + number(link.slope).held(Binding.PRODUCT).text, 13, GRADIENT, bold=link.marked)
         style |= {"label": _table([_cell(slope)], padding=3), "tooltip": f"slope {link.slope!r}"}
@@ -119,8 +142,10 @@ def _link_attributes(link: Link, backward: bool, highlighted: bool) -> dict[str,
 def _caption(chain_rule: Sequence[Line], notes: Sequence[str]) -> str:
     rows = []
     for kind, cells in chain_rule:
-        color, bold = (GRADIENT, True) if kind == "numbers" else (INK, False)
-        rows.append("".join(_cell(_text(cell.text, 16, color, bold)) for cell in cells))
+        color = GRADIENT if kind in ("numbers", "total") else INK
+        rows.append(
+            "".join(_cell(_text(cell.text, 16, color, bold=kind == "total"), width=22) for cell in cells)
+        )
     parts = [_cell(_table(rows, padding=4)[1:-1], cellpadding=10)] if rows else []
     return _table(
         [_cell("", height=8), *parts, *[_cell(_text(note, 12, MUTED)) for note in notes]], padding=2

@@ -10,13 +10,15 @@ from .names import Names
 from .notation import ELLIPSIS, Binding, Formula, counted, number, partial, words
 from .paths import Edge, Paths
 from .slopes import slope_formula
-from .steps import Graph, Step, require_count, require_value, share
+from .steps import Graph, Step, collector_paused, require_count, require_value, share
 
 MOST_PATHS = 100
 _ENDS = 4  # a long path shows this many factors at each end, and the rest as one
-_BLANK, _TIMES, _PLUS, _EQUALS = Formula("", ""), Formula("·", r"\cdot"), Formula("+", "+"), Formula("=", "=")
+_BLANK, _PLUS, _EQUALS = Formula("", ""), Formula("+", "+"), Formula("=", "=")
+_TIMES, _GIVES = Formula("·", r"\cdot"), Formula("→", r"\to")
 
 
+@collector_paused()
 def explain(root: Value, leaf: Value, *, max_paths: int = 5) -> "Explanation":
     """∂root/∂leaf as a sum over paths. Print it, or show it in a notebook. It leaves .grad alone.
 
@@ -28,7 +30,7 @@ def explain(root: Value, leaf: Value, *, max_paths: int = 5) -> "Explanation":
     graph = Graph(root, leaf, BUDGET, backward=True)
     paths = Paths(graph, max_paths)
     shown = graph.steps if len(graph.steps) <= BUDGET else [graph.root, *written_steps(paths)]
-    return Explanation(graph, paths, Names(graph, shown))
+    return Explanation(graph, paths, Names(graph.steps, shown))
 
 
 class Factor(NamedTuple):
@@ -43,7 +45,7 @@ class Path(NamedTuple):
 
 
 class Line(NamedTuple):
-    kind: str  # "symbols", "formulas" or "numbers"
+    kind: str  # "symbols", "formulas", "numbers" or "total"
     cells: list[Formula]
 
 
@@ -57,34 +59,32 @@ class Explanation:
         self._subject = partial(names.of(graph.root), names.of(graph.focus))
         self.definitions = {step: (names.of(step), names.formulas[step]) for step in names.invented}
 
-    def lines(self) -> list[Line]:
-        """A table whose columns line up from symbols to formulas to numbers."""
-        width = max(len(path.factors) for path in self.paths)
-        unlisted = self.path_count - len(self.paths)
-        lines = []
-        for column, kind in enumerate(["symbols", "formulas", "numbers"] if width else []):
-            for index, path in enumerate(self.paths):
-                cells = [_BLANK, _PLUS if index else _EQUALS]
-                for factor in path.factors:
-                    written = (factor.symbol, factor.formula, number(factor.slope))[column]
-                    cells += [written.held(Binding.QUOTIENT), _TIMES]
-                lines.append(Line(kind, cells[:-1]))
-            if unlisted:
-                rest = number(self.remainder).held(Binding.QUOTIENT) if kind == "numbers" else ELLIPSIS
-                lines.append(Line(kind, [_BLANK, _PLUS, rest]))
-        if self.path_count == 1 and lines:
-            lines[-1].cells.extend([_EQUALS, number(self.gradient)])
-        else:
-            self._note_the_products(lines[len(lines) * 2 // 3 :], width)
-            lines.append(Line("numbers", [_BLANK, _EQUALS, number(self.gradient)]))
+    def lines(self, *, brief: bool = False) -> list[Line]:
+        """A table whose columns line up. If `brief`, only the first path comes in symbols and formulas."""
+        written = self.paths[:1] if brief else self.paths
+        symbols = _sum("symbols", [[factor.symbol for factor in path.factors] for path in written])
+        formulas = _sum("formulas", [[factor.formula for factor in path.factors] for path in written])
+        if len(written) < self.path_count:
+            for lines in (symbols, formulas):
+                lines[-1].cells.extend([_PLUS, ELLIPSIS])
+        lines = [*symbols, *formulas, *self._numbers()]
         lines[0].cells[0] = self._subject
         return lines
 
-    def _note_the_products(self, lines: list[Line], width: int) -> None:
-        unlisted = counted(self.path_count - len(self.paths), "more path")
-        notes = [_gives(path.product) for path in self.paths] + [words(f"({unlisted})")]
+    def _numbers(self) -> list[Line]:
+        products = [[number(factor.slope) for factor in path.factors] for path in self.paths]
+        if self.path_count == 1:
+            (line,) = _sum("numbers", products)
+            return [Line("total", [*line.cells, _EQUALS, number(self.gradient)])]
+        notes = [[number(path.product)] for path in self.paths]
+        if unlisted := self.path_count - len(self.paths):
+            products.append([ELLIPSIS])
+            notes.append([number(self.remainder), words(f"({counted(unlisted, 'more path')})")])
+        lines = _sum("numbers", products)
+        width = max(len(line.cells) for line in lines)
         for line, note in zip(lines, notes):
-            line.cells.extend([_BLANK] * (2 * width + 2 - len(line.cells)) + [note])
+            line.cells.extend([*[_BLANK] * (width - len(line.cells)), _GIVES, *note])
+        return [*lines, Line("total", [_BLANK, _EQUALS, number(self.gradient)])]
 
     def latex(self) -> str:
         """The table, for maths mode."""
@@ -133,6 +133,11 @@ def _product(edges: list[Edge]) -> float:
     return functools.reduce(share, [edge.slope for edge in edges], 1.0)
 
 
-def _gives(product: float) -> Formula:
-    amount = number(product)
-    return Formula(f"→ {amount.text}", rf"\to {amount.latex}")
+def _sum(kind: str, products: list[list[Formula]]) -> list[Line]:
+    lines: list[Line] = []
+    for factors in products:
+        cells = [
+            cell for factor in factors or [number(1)] for cell in (_TIMES, factor.held(Binding.QUOTIENT))
+        ]
+        lines.append(Line(kind, [_BLANK, _PLUS if lines else _EQUALS, *cells[1:]]))
+    return lines

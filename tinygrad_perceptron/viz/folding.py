@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,10 +15,11 @@ from .names import input_label
 from .neurons import Neuron, find_neurons
 from .notation import counted, number
 from .samples import find_sample
-from .steps import DOTS, Graph, Step, factor_pairs
+from .steps import DOTS, Graph, Step, factor_pairs, nearest_first
 
-BUDGET, LEAST_BUDGET, MOST_BUDGET = 36, 8, 300
+BUDGET, LEAST_BUDGET, MOST_BUDGET = 35, 8, 300
 _MOST_PRODUCTS = 4
+_MOST_AT_AN_END = 16
 
 
 @dataclass(eq=False)
@@ -43,8 +44,11 @@ class View:
 
     @cached_property
     def parts(self) -> list[Step | Group]:
-        """What gets a card, in the graph's order."""
-        return list(dict.fromkeys(map(self.groups.get, self.steps, self.steps)))
+        """What gets a card, in the graph's order. A group comes where its last step does."""
+        if not self.groups:
+            return list(self.steps)
+        backward = self.steps[::-1]
+        return list(dict.fromkeys(map(self.groups.get, backward, backward)))[::-1]
 
     @property
     def named_steps(self) -> list[Step]:
@@ -56,7 +60,7 @@ class View:
         return replace(self, groups=members, folded=(*self.folded, note))
 
 
-def views(graph: Graph, budget: int, preferred: Collection[Step]) -> Iterator[View]:
+def views(graph: Graph, budget: int, preferred: Collection[Step | None]) -> Iterator[View]:
     """Ever smaller views. The root and the focus always keep a card of their own."""
     pinned = {graph.root, graph.focus}
     view = View(graph.steps)
@@ -65,15 +69,11 @@ def views(graph: Graph, budget: int, preferred: Collection[Step]) -> Iterator[Vi
     yield view
 
     if sample := find_sample(graph, preferred):
-        view = View(
-            [step for step in graph.steps if step in sample.visible],
-            sample=sample.own,
-            sample_title=f"sample {sample.number:,} of {sample.count_of_all:,}",
-            folded=(
-                *view.folded,
-                f"{counted(sample.count_of_all, 'sample')} into one (gradients count them all)",
-            ),
-        )
+        title = f"sample {sample.number:,} of {sample.count_of_all:,}"
+        note = f"{counted(sample.count_of_all, 'sample')} into one, number {sample.number:,}"
+        note += " (the parameters' gradients count them all)" * graph.backward
+        steps = [step for step in graph.steps if step in sample.visible]
+        view = View(steps, sample=sample.own, sample_title=title, folded=(*view.folded, note))
         yield view
 
     if neurons := find_neurons(view.steps):
@@ -82,8 +82,9 @@ def views(graph: Graph, budget: int, preferred: Collection[Step]) -> Iterator[Vi
             layers[neuron.layer].append(neuron)
         if len(neurons) <= budget:
             groups = [_neuron_group(neuron, pinned, framed=len(neurons) > 1) for neuron in neurons]
-            yield view.grouped(groups, pinned, f"{counted(len(neurons), 'neuron')} into a card each")
-        if len(layers) <= budget // 4:
+            unframed = replace(view, sample=()) if len(neurons) > 1 else view  # the layers get the frames
+            yield unframed.grouped(groups, pinned, "each neuron into one card")
+        if len(layers) <= budget // 6:
             groups = [_layer_group(layer, graph.backward) for layer in layers.values()]
             view = view.grouped(groups, pinned, f"{counted(len(neurons), 'neuron')} into layers")
             yield view
@@ -92,7 +93,7 @@ def views(graph: Graph, budget: int, preferred: Collection[Step]) -> Iterator[Vi
 
 
 def _neuron_group(neuron: Neuron, pinned: Collection[Step | None], framed: bool) -> Group:
-    details = [f"{_activation_name(neuron)} neuron", counted(len(neuron.parameters), "parameter")]
+    details = [f"{_activation_name(neuron)}, {counted(len(neuron.parameters), 'parameter')}"]
     output = next((step for step in reversed([neuron.total, *neuron.activation]) if step not in pinned), None)
     frame = f"layer {neuron.layer}" if framed else ""
     return Group("neuron", details, neuron.steps, output, frame, neuron.weighted_sum)
@@ -102,8 +103,10 @@ def _layer_group(neurons: list[Neuron], backward: bool) -> Group:
     parameters = [parameter for neuron in neurons for parameter in neuron.parameters]
     activations = set(map(_activation_name, neurons))
     kind = f"{activations.pop()} neuron" if len(activations) == 1 else "neuron"
-    details = [counted(len(neurons), kind), counted(len(parameters), "parameter")]
-    if backward:
+    details = [counted(len(neurons), kind)]
+    if parameters:  # neurons that share their weights have none of their own
+        details.append(counted(len(parameters), "parameter"))
+    if parameters and backward:
         details.append(f"‖grad‖ {number(math.hypot(*[p.grad for p in parameters])).text}")
     steps = [step for neuron in neurons for step in neuron.steps]
     return Group(f"layer {neurons[0].layer}", details, steps, inlets=neurons[0].weighted_sum)
@@ -120,11 +123,11 @@ def _activation_name(neuron: Neuron) -> str:
 
 def _ends_only(view: View, graph: Graph, budget: int) -> View:
     """Keep the steps nearest the result, a few leaves and the layers, and make one card of the rest."""
-    room = budget // 4 - 1  # for each of: leaves, last steps, and the data beside those
+    room = min(budget // 6, _MOST_AT_AN_END)  # each kept step may bring a card of data
     loose = [step for step in view.steps if step not in view.groups]
     leaves = sorted((step for step in loose if step.rule is None), key=lambda leaf: not leaf.label)
-    last = itertools.islice(_nearest_first(view.steps, graph.root), min(room, 4 + budget // 24))
-    kept = {graph.root, graph.focus, *leaves[: room // (2 if len(leaves) > room else 1)], *last}
+    last = itertools.islice(filter(set(view.steps).__contains__, nearest_first(graph.root)), room)
+    kept = {graph.root, graph.focus, *leaves[:room], *last}
     rest = [step for step in loose if step not in kept]
     ops_used = Counter(step.rule.name if step.rule else "leaf" for step in rest).most_common(3)
     group = Group(
@@ -132,17 +135,6 @@ def _ends_only(view: View, graph: Graph, budget: int) -> View:
     )
     folded = (*view.folded, f"{counted(len(rest), 'value')} into one card")
     return replace(view, groups=view.groups | dict.fromkeys(rest, group), folded=folded)
-
-
-def _nearest_first(steps: list[Step], root: Step) -> Iterator[Step]:
-    """Inner steps outward from the root, each after all that use it."""
-    visible, arrived, queue = set(steps), Counter[Step](), deque([root])
-    while queue:
-        yield (step := queue.popleft())
-        for source in step.sources:
-            arrived[source] += 1
-            if source.rule and arrived[source] == source.uses and source in visible:
-                queue.append(source)
 
 
 def spell_out_small_neuron(graph: Graph, budget: int) -> None:

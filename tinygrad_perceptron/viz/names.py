@@ -7,44 +7,46 @@ from collections.abc import Collection, Sequence
 
 from ..autodiff import ops
 from ..autodiff.floats import Constant
-from ..autodiff.op import Number
 from .notation import ELLIPSIS, SUBSCRIPT, Formula, added, call, counted, name, number, words, write
-from .steps import AFFINE, DOTS, MEAN, Graph, Step, terms
+from .steps import AFFINE, DOTS, MEAN, Step, terms
 
-_LONGEST_NAME = 12
-_LONGEST_FORMULA = 20
+_LONGEST_NAME, _MOST_OPS_IN_NAME = 18, 2
+_LONGEST_FORMULA = 24
 
 
 class Names:
-    """Names for the `shown` steps. A label that occurs several times is numbered in order: z⁽¹⁾, z⁽²⁾, …"""
+    """Names for the `shown` steps. A label that occurs several times in `steps` is numbered: z⁽¹⁾, z⁽²⁾, …"""
 
-    def __init__(self, graph: Graph, shown: Collection[Step]) -> None:
+    def __init__(self, steps: list[Step], shown: Collection[Step]) -> None:
         self._counts: Counter[object] = Counter()
         self._copies: dict[int, int] = {}  # by id(), because two Constants can be equal
         self._rows: dict[Step, int] = {}
-        self._number_the_copies(graph.steps)
+        self._number_the_copies(steps)
 
         self._names: dict[Step, Formula] = {}
         self.formulas: dict[Step, Formula] = {}
         self.invented: list[Step] = []
         spare = (f"v{index}".translate(SUBSCRIPT) for index in itertools.count(1))
         unused = (label for label in spare if label not in self._counts)
-        taken: set[str] = set()
-        for step in filter(set(shown).__contains__, graph.steps):
+        ops_in_name: Counter[Step] = Counter()
+        for step in filter(set(shown).__contains__, steps):
             formula = self.formulas[step] = self._formula(step)
             if step.label:
                 continue
-            is_clear = len(formula.text) <= _LONGEST_NAME and "…" not in formula.text
-            if (
-                step is graph.root
-                or step.rule in (None, ops.identity)
-                or not is_clear
-                or formula.text in taken
-            ):
-                formula = name("f" if step is graph.root and "f" not in self._counts else next(unused))
+            size = 1 + sum(ops_in_name[source] for source in step.sources)
+            if step.rule and step is not steps[-1] and size <= _MOST_OPS_IN_NAME and self._is_clear(step):
+                self._names[step], ops_in_name[step] = formula, size
+            else:
+                self._names[step] = name(
+                    "f" if step is steps[-1] and "f" not in self._counts else next(unused)
+                )
                 self.invented.append(step)
-            self._names[step] = formula
-            taken.add(formula.text)
+
+    def _is_clear(self, step: Step) -> bool:
+        """Whether the step's formula is short, whole and unlike any other name."""
+        formula = self.formulas[step]
+        is_taken = formula in self._names.values() or step.rule is ops.identity
+        return len(formula.text) <= _LONGEST_NAME and ELLIPSIS.text not in formula.text and not is_taken
 
     def _number_the_copies(self, steps: list[Step]) -> None:
         counts, copies = self._counts, self._copies
@@ -56,15 +58,23 @@ class Names:
                     counts[label] = copies[id(x)] = counts[label] + 1
 
     def _copy(self, x: Step | Constant) -> int:
-        return self._copies[id(x)] if self._counts[x.label] > 1 else 0
+        return self._copies.get(id(x), 0) if self._counts[x.label] > 1 else 0
 
     def of(self, step: Step) -> Formula:
-        return name(step.label, self._copy(step)) if step.label else self._names.get(step, ELLIPSIS)
+        """An ellipsis stands for a step that is out of sight."""
+        return (
+            name(step.label, self._copy(step))
+            if id(step) in self._copies
+            else self._names.get(step, ELLIPSIS)
+        )
+
+    def definition(self, step: Step) -> str:
+        return f"{self.of(step).text} = {self.formulas[step].text}"
 
     def title(self, step: Step) -> str:
         """The name and the formula, such as `ŷ = σ(z)`."""
-        own, formula = self.of(step).text, self.formulas[step].text
-        return own if step.rule is None or own == formula else f"{own} = {formula}"
+        own = self.of(step)
+        return own.text if step.rule is None or own == self.formulas[step] else self.definition(step)
 
     def operand(self, step: Step, position: int) -> Formula:
         x = step.operands[position]
@@ -94,7 +104,8 @@ class Names:
             return added([vectors, self.operand(step, count - 1)]) if step.rule is AFFINE else vectors
         if count <= 100:
             formula = write(step.rule, [self.operand(step, position) for position in range(count)])
-            if step.rule not in (ops.TOTAL, MEAN) or len(formula.text) <= _LONGEST_FORMULA:
+            is_short = len(formula.text) <= _LONGEST_FORMULA and ELLIPSIS.text not in formula.text
+            if is_short or step.rule not in (ops.TOTAL, MEAN):
                 return formula
         if step.rule not in (ops.TOTAL, MEAN):
             return call(step.rule.name, [ELLIPSIS])
@@ -118,9 +129,9 @@ def input_label(index: int) -> str:
     return f"x{index + 1}".translate(SUBSCRIPT)
 
 
-def _stem(labels: Sequence[Number]) -> str:
+def _stem(labels: Sequence[object]) -> str:
     """What the labels share, if they differ only in an index at the end: w for w₁, w₂."""
     distinct = [str(label) for label in set(labels)]
-    stem = os.path.commonprefix(distinct)
+    stem = os.path.commonprefix(distinct)  # noqa: RUF071 (these are not paths)
     only_indices = all(c.isdigit() for label in distinct for c in label[len(stem) :])
     return stem.rstrip(",_") if only_indices else ""

@@ -38,9 +38,12 @@ def find_neurons(steps: list[Step]) -> list[Neuron]:
             layer += 1
             neurons.append(Neuron(step, products, layer))
             trails[step] = _Trail(neurons[-1], step.uses)
-        elif (trail := trails.get(sources[0])) and all(trails.get(x) is trail for x in sources):
-            if trail.extend(step):
-                trails[step] = trail
+        elif (
+            (trail := trails.get(sources[0]))
+            and all(trails.get(x) is trail for x in sources)
+            and trail.extend(step)
+        ):
+            trails[step] = trail
         if layer:
             layers[step] = layer
     _assign_parameters(neurons)
@@ -54,7 +57,7 @@ def weighted_terms(step: Step) -> list[Step] | None:
     if step.rule not in (ops.ADD, ops.TOTAL):
         return None
     products = [x for x in step.operands if type(x) is Step and x.rule is not None]
-    weights = set()
+    weights: set[Step] = set()
     for product in products:
         if product.rule is not ops.MUL or product.uses > 1:
             return None
@@ -64,7 +67,7 @@ def weighted_terms(step: Step) -> list[Step] | None:
 
 @dataclass
 class _Trail:
-    """The steps that depend on one weighted sum and nothing else. They join it where they meet in one value."""
+    """The steps that depend on one weighted sum alone. They join its neuron once they meet in one value."""
 
     neuron: Neuron
     loose_ends: int

@@ -146,7 +146,8 @@ def _negative(a: Formula) -> Formula:
 
 def _product(a: Formula, b: Formula) -> Formula:
     a, b = a.held(Binding.PRODUCT), b.held(Binding.PRODUCT)
-    side_by_side = (a.text.isdecimal() and b.text[0].isalpha()) or b.text.startswith("(1 − ")  # 2r, ŷ(1 − ŷ)
+    is_multiple = a.text.isdecimal() and int(a.text) > 1 and b.text[0].isalpha() and "(" not in b.text
+    side_by_side = is_multiple or b.text.startswith("(1 − ")  # 2r, ŷ(1 − ŷ)
     sign, latex = ("", r"\,") if side_by_side else ("·", r" \cdot ")
     return _joined(sign, [a, b], latex)._replace(binding=Binding.PRODUCT)
 

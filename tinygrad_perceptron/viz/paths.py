@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from .steps import Graph, Step, share
 
@@ -21,12 +21,11 @@ class Edge(NamedTuple):
         return operand
 
 
-class Reach(NamedTuple):
-    """All the paths from one step down to the focus."""
-
-    paths: float
-    total: float  # of their products
-    largest: float  # the log of the size of the largest product
+# The paths from one step down to the focus: how many, the sum of their products, and the log of the largest.
+Reach: TypeAlias = tuple[float, float, float]
+# A way from the root to some step, which stands for all the paths that begin so:
+# −log of the largest of those, a tie-break, the step, the product so far, its log, and the edges so far.
+Branch: TypeAlias = tuple[float, int, Step, float, float, Any]
 
 
 class Paths:
@@ -34,49 +33,62 @@ class Paths:
 
     def __init__(self, graph: Graph, most: int) -> None:
         assert graph.focus is not None
-        self.reach = {graph.focus: Reach(1.0, 1.0, 0.0)}  # holds just the steps that depend on the focus
-        for step in graph.steps:
-            count, total, largest = 0.0, 0.0, -math.inf
-            if not self.reach.keys().isdisjoint(step.operands):
-                for operand, slope in zip(step.operands, step.slopes):
-                    if below := self.reach.get(operand):
-                        count += below.paths
-                        total += share(slope, below.total)
-                        largest = max(largest, _log_size(slope) + below.largest)
-                self.reach[step] = Reach(count, total, largest)
-        self.count = self.reach[graph.root].paths
-
-        # A branch is a way from the root to some step, and stands for all the paths that begin so.
-        # It is (−log of its largest path, tie-break, step, product so far, log of that, edges so far).
+        self.reach = _reach(graph.steps, graph.focus)
+        self.count = self.reach[graph.root][0]
         self._arrivals = itertools.count(1)
-        self._branches: list[tuple[float, int, Step, float, float, Any]] = [
-            (0.0, 0, graph.root, 1.0, 0.0, None)
-        ]
+        self._branches: list[Branch] = [(0.0, 0, graph.root, 1.0, 0.0, None)]
         found = [self._follow_best_branch(graph.focus) for _ in range(int(min(most, self.count)))]
         self.largest = sorted(found, key=lambda path: [edge.position for edge in path])
+        # Added up on its own, since gradient − listed paths would lose a small remainder to rounding.
         self.remainder = sum(
-            share(product, self.reach[step].total) for _, _, step, product, *_ in self._branches
+            share(product, self.reach[step][1]) for _, _, step, product, _, _ in self._branches
         )
 
     def _follow_best_branch(self, focus: Step) -> list[Edge]:
         """Go down the largest path of the best branch, and leave each turn not taken as a new branch."""
-        _, _, step, product, log, trail = heapq.heappop(self._branches)
+        reach, branches = self.reach, self._branches
+        _, _, step, product, log, trail = heapq.heappop(branches)
         while step is not focus:
-            turns = []
-            for position, (operand, slope) in enumerate(zip(step.operands, step.slopes)):
-                if below := self.reach.get(operand):
-                    further, edge = log + _log_size(slope), Edge(step, position, slope)
-                    rank = -(further + below.largest), next(self._arrivals)
-                    turns.append((*rank, operand, share(product, slope), further, (trail, edge)))
-            _, _, step, product, log, trail = best = min(turns)
-            for turn in turns:
-                if turn is not best:
-                    heapq.heappush(self._branches, turn)
+            best = None
+            for position, slope in enumerate(step.slopes):
+                if below := reach.get(operand := step.operands[position]):
+                    further, longer = log + _log_size(slope), (trail, step, position, slope)
+                    turn = (
+                        -further - below[2],
+                        next(self._arrivals),
+                        operand,
+                        share(product, slope),
+                        further,
+                        longer,
+                    )
+                    if best:
+                        heapq.heappush(branches, max(best, turn))
+                    best = min(best, turn) if best else turn
+            assert best is not None
+            _, _, step, product, log, trail = best
         path = []
         while trail:
-            trail, edge = trail
-            path.append(edge)
+            path.append(Edge._make(trail[1:]))
+            trail = trail[0]
         return path[::-1]
+
+
+def _reach(steps: list[Step], focus: Step) -> dict[Step, Reach]:
+    """For just those steps that depend on the focus."""
+    reach = {focus: (1.0, 1.0, 0.0)}
+    is_unrelated = reach.keys().isdisjoint
+    for step in steps:
+        if is_unrelated(step.operands):
+            continue
+        count, total, largest = 0.0, 0.0, -math.inf
+        for below, slope in zip(map(reach.get, step.operands), step.slopes):
+            if below:
+                count += below[0]
+                total += share(slope, below[1])
+                if (size := _log_size(slope) + below[2]) > largest:
+                    largest = size
+        reach[step] = count, total, largest
+    return reach
 
 
 def _log_size(slope: float) -> float:

@@ -1,6 +1,6 @@
 """From DOT to SVG, PNG or PDF, by the Graphviz inside pygraphviz's wheel."""
 
-import os
+import re
 import subprocess
 import sys
 import warnings
@@ -15,7 +15,7 @@ graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
 sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 """
 _PNG_DPI = "144"
-_IN_NO_FONT = "\u0378", "\U000e0080"  # unassigned; the box for a missing character is wider above U+FFFF
+_IN_NO_FONT = "\u0378", "\U000a0000"  # unassigned; the box for a missing character is wider above U+FFFF
 
 
 def render(graph: Digraph, file_format: str) -> bytes:
@@ -24,15 +24,17 @@ def render(graph: Digraph, file_format: str) -> bytes:
     if file_format == "png":
         graph = graph.copy()
         graph.graph_attr.setdefault("dpi", _PNG_DPI)
-    return _run_graphviz(graph, file_format)
+    picture = _run_graphviz(graph, file_format)
+    if file_format == "pdf":  # the same graph gives the same bytes; spaces keep the file's offsets right
+        picture = re.sub(rb"/CreationDate \(D:.*?\)", lambda date: b" " * len(date[0]), picture)
+    return picture
 
 
 def _run_graphviz(graph: Digraph, file_format: str) -> bytes:
-    done = subprocess.run(
+    done: subprocess.CompletedProcess[bytes] = subprocess.run(
         [sys.executable, "-P", "-c", _PROGRAM, file_format],
         input=graph.source.encode(),
         capture_output=True,
-        env=os.environ | {"SOURCE_DATE_EPOCH": "0"},  # a PDF records its date
     )
     if done.returncode:
         raise RuntimeError(f"Graphviz could not draw the graph:\n{done.stderr.decode(errors='replace')}")

@@ -1,14 +1,15 @@
 """Samples, recognised as the terms of a sum that each put the same parameters through steps of their own."""
 
-import heapq
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from .neurons import weighted_terms
-from .steps import SUMS, Graph, Step
+from .steps import SUMS, Graph, Step, nearest_first
 
+_STEPS_SEARCHED = 30  # a cost has its sum near the result
 _SUMS_TRIED = 3  # each try may walk the whole graph
 _MOST_OUTPUTS = 100
 
@@ -22,18 +23,22 @@ class Sample(NamedTuple):
     visible: set[Step]  # the graph without the other samples
 
 
-def find_sample(graph: Graph, preferred: Collection[Step]) -> Sample | None:
-    """The first sample of the widest sum of samples, or the one whose term is among the `preferred`."""
-    sums = [step for step in graph.steps if step.rule in SUMS and weighted_terms(step) is None]
-    for total in heapq.nlargest(_SUMS_TRIED, reversed(sums), key=lambda step: len(step.operands)):
-        terms = _alike_terms(total)
-        if len(terms) < 2 or not (outputs := _terms_per_sample(terms)):
-            continue
-        index = next((i for i, term in enumerate(terms) if term in preferred), 0) // outputs
-        kept, other = terms[index * outputs : (index + 1) * outputs], terms[0 if index else -1]
-        visible = _below([graph.root], without=set(terms).difference(kept))
-        return Sample(index + 1, -(-len(terms) // outputs), _below(kept) - _below([other]), visible)
-    return None
+def find_sample(graph: Graph, preferred: Collection[Step | None]) -> Sample | None:
+    """One sample of the sum that leaves the least to draw: the first, or one with a `preferred` term."""
+    near = itertools.islice(nearest_first(graph.root), _STEPS_SEARCHED)
+    sums = [step for step in near if step.rule in SUMS and weighted_terms(step) is None]
+    samples = filter(None, [_sample_of(total, graph.root, preferred) for total in sums[:_SUMS_TRIED]])
+    return min(samples, key=lambda sample: len(sample.visible), default=None)
+
+
+def _sample_of(total: Step, root: Step, preferred: Collection[Step | None]) -> Sample | None:
+    terms = _alike_terms(total)
+    if len(terms) < 2 or not (outputs := _terms_per_sample(terms)):
+        return None
+    index = next((i for i, term in enumerate(terms) if term in preferred), 0) // outputs
+    kept, other = terms[index * outputs : (index + 1) * outputs], terms[0 if index else -1]
+    visible = _below([root], without=set(terms).difference(kept))
+    return Sample(index + 1, math.ceil(len(terms) / outputs), _below(kept) - _below([other]), visible)
 
 
 def _alike_terms(total: Step) -> list[Step]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from .folding import Group, View
 from .names import Names
 from .notation import number
-from .steps import Graph, Step
+from .steps import DOTS, Graph, Step
 
 _MOST_PARALLEL_LINKS = 3
 _MOST_DATA_LINES = 4
+_LINKS_PER_CARD = 2
+_MOST_SPAN = 1200  # columns passed by all the links together; past this, Graphviz's time explodes
 
 
 @dataclass(eq=False)
@@ -19,7 +21,8 @@ class Card:
     title: str
     step: Step | None = None  # whose value and gradient it shows
     details: list[str] = field(default_factory=list)
-    frames: tuple[str, ...] = ()  # the titles of the boxes around it, outermost first
+    data: list[str] = field(default_factory=list)
+    frame: str = ""  # the title of the box around it
 
 
 @dataclass(eq=False)
@@ -48,16 +51,27 @@ class Scene:
                 self._link_group(part, card)
         self.cards = [*cards.values(), *self._data.values()]
 
+    def fits(self, budget: int) -> bool:
+        """Whether it has at most `budget` cards, and links that can be laid out and followed."""
+        columns: defaultdict[Card, int] = defaultdict(int)
+        for link in reversed(self.links):
+            columns[link.source] = max(columns[link.source], columns[link.target] + 1)
+        span = sum(abs(columns[link.source] - columns[link.target]) for link in self.links)
+        return (
+            len(self.cards) <= budget and len(self.links) <= _LINKS_PER_CARD * budget and span <= _MOST_SPAN
+        )
+
     def _card(self, part: Step | Group) -> Card:
-        in_sample = (part if isinstance(part, Step) else part.steps[-1]) in self.view.sample
-        frames = (self.view.sample_title,) if in_sample else ()
+        frame = (
+            self.view.sample_title
+            if (part if isinstance(part, Step) else part.steps[-1]) in self.view.sample
+            else ""
+        )
         if isinstance(part, Step):
             kind = "result" if part is self._root else "step" if part.rule else "parameter"
-            return Card(kind, self.names.title(part), part, frames=frames)
+            return Card(kind, self.names.title(part), part, frame=frame)
         title = self.names.of(part.output).text if part.output else part.title
-        return Card(
-            "group", title, part.output, part.details, (*frames, part.frame) if part.frame else frames
-        )
+        return Card("group", title, part.output, part.details, frame=part.frame or frame)
 
     def _link_data(self, steps: list[Step], card: Card) -> None:
         """All the data that a card uses goes on one small card, which others may share."""
@@ -67,8 +81,11 @@ class Scene:
         listed = data if len(data) <= _MOST_DATA_LINES else data[: _MOST_DATA_LINES - 1]
         lines = [f"{self.names.operand(step, i).text} = {number(step.inputs[i]).text}" for step, i in listed]
         lines += [f"and {len(data) - len(listed):,} more"] if listed is not data else []
-        frames = tuple(frame for frame in card.frames if frame == self.view.sample_title)
-        source = self._data.setdefault(tuple(lines), Card("data", "", details=lines, frames=frames))
+        if card.kind != "group" and steps[0].rule in DOTS:  # its weights leave no room beside it
+            card.data = lines
+            return
+        frame = card.frame if card.frame == self.view.sample_title else ""
+        source = self._data.setdefault(tuple(lines), Card("data", "", data=lines, frame=frame))
         self.links.append(Link(source, card))
 
     def _link_operands(self, step: Step, card: Card) -> None:

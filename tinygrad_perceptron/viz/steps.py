@@ -1,7 +1,10 @@
 """The graph as a reader sees it: a copy in the engine's order, in which w·x + b or a mean is one step."""
 
+import gc
 import math
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -110,6 +113,18 @@ class Graph:
         self.steps = [step for step in self.steps if step not in steps]
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Steps form no cycles, and searching a million of them for some would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _copy(grads: dict[Value, float]) -> dict[Value, Step]:
     copies: dict[Value, Step] = {}
     for node, grad in grads.items():
@@ -127,6 +142,16 @@ def _copy(grads: dict[Value, float]) -> dict[Value, Step]:
 def _is_mean(division: Step) -> bool:
     total, count = division.operands
     return type(count) is float and count == len(terms(total.operands))
+
+
+def nearest_first(root: Step) -> Iterator[Step]:
+    """The steps that are not leaves, by their distance from the root."""
+    seen, queue = {root}, deque([root])
+    while queue:
+        yield (step := queue.popleft())
+        new = [source for source in dict.fromkeys(step.sources) if source.rule and source not in seen]
+        seen.update(new)
+        queue += new
 
 
 def terms(operands: Iterable[Number]) -> list[Number]:
