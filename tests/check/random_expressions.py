@@ -76,7 +76,7 @@ def _true_gradient(f, point):
         return None
     if not 1e-200 < abs(value) < 1e200:
         return None
-    with mpmath.workdps(400):
+    with mpmath.workdps(1200):
         xs = [mpmath.mpf(x) for x in point]
         try:
             exact = f(EXACT, *xs)
@@ -84,10 +84,8 @@ def _true_gradient(f, point):
             return None
         if not abs(exact - value) <= 1e-3 * abs(exact):
             return None
-        step = mpmath.mpf(10) ** -120
+        step = mpmath.mpf(10) ** -600  # so small that the quotient's error underflows in float64
         moved = [f(EXACT, *xs[:i], x + step, *xs[i + 1 :]) for i, x in enumerate(xs)]
         if any(mpmath.im(y) for y in moved):
             return None
-        slopes = [(y - exact) / step for y in moved]
-        # Below this, a slope is the error of the quotient and the true one is 0.
-        return tuple(float(s) if abs(s) > 1e-80 * abs(exact) else 0.0 for s in slopes)
+        return tuple(float((y - exact) / step) for y in moved)

@@ -1,5 +1,6 @@
 """The forms of x, bad input, what a check leaves behind, and the report."""
 
+import gc
 import itertools
 import math
 
@@ -87,6 +88,7 @@ def test_leaves_are_restored_when_f_raises(error):
     with pytest.raises(error):
         tp.gradcheck(f, w)
     assert (w.data, w.grad) == (3.0, 7.0)
+    assert gc.isenabled()
 
 
 def test_f_cannot_change_the_callers_array():

@@ -147,6 +147,16 @@ def test_a_network_takes_fewer_calls_than_it_has_parameters():
     assert len(report.rows) == 337 > network.calls
 
 
+def test_a_trained_network():
+    network = Network()
+    optimizer = tp.Adam(network.parameters, lr=0.03)
+    for _ in range(150):
+        optimizer.zero_grad()
+        network.cost(None).backward()
+        optimizer.step()
+    assert tp.gradcheck(network.cost, network.parameters)
+
+
 @pytest.mark.parametrize("index", [0, 200, 336])
 def test_a_millionth_in_one_parameter_of_a_network_shows(index):
     network = Network()

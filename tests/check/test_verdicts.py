@@ -13,6 +13,7 @@ import tinygrad_perceptron as tp
         (tp.log, 1e-8, 1e8),
         (lambda x: x * x, 1e12, 2e12),
         (tp.sin, 1e8, math.cos(1e8)),
+        (tp.sin, math.pi / 2, 0.0),
         (tp.exp, 0.0, 1.0),
         (tp.exp, 1e-300, 1.0),
         (lambda x: x, 2.0, 1.0),
@@ -54,6 +55,33 @@ def test_edges_of_the_domain_are_undefined(f, x):
 
 def test_a_slope_below_rounding_is_unsure():
     assert tp.gradcheck(tp.tanh, 25.0).verdict == "unsure"
+
+
+def test_a_faint_term_is_checked_beside_a_large_one():
+    def f(x):
+        return 1e9 * tp.exp(x[0]) + 1e-9 * tp.sin(x[1])
+
+    assert tp.gradcheck(f, [1.0, 1.0])
+    assert tp.gradcheck(f, [1.0, 1.0], [1e9 * math.e, 1.000001e-9 * math.cos(1)]).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "slope"),
+    [
+        (lambda x: tp.tanh(x) - x, 1e-5, -(math.tanh(1e-5) ** 2)),
+        (lambda x: tp.log(tp.exp(x * x)), 2e-6, 4e-6),
+        (lambda x: tp.cos(x * x), 1e-8, -2e-24),
+    ],
+)
+def test_a_nearby_extremum_is_no_excuse_for_a_blurred_slope(f, x, slope):
+    assert not tp.gradcheck(f, x, slope * (1 + 1e-6))
+
+
+@pytest.mark.parametrize(
+    ("f", "x"), [(lambda x: tp.sigmoid(tp.log(x * x)), 2e8), (lambda x: tp.sin(tp.exp(x)), 77.0)]
+)
+def test_a_right_op_is_not_accused_where_floats_cannot_show_its_slope(f, x):
+    assert tp.gradcheck(f, x).verdict != "fail"
 
 
 def test_each_input_has_a_verdict_and_the_worst_is_overall():

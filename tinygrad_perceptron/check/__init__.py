@@ -8,5 +8,6 @@
     culprit.py      why backprop is wrong; factors.py says why a formula is
 
 gradcheck.py and perceptron.py are the ways in. The rest supports those: subject.py calls the user's
-function, graph.py reads its graph, directions.py clears many inputs at once, and report.py prints.
+function, graph.py and sums.py read its graph, directions.py clears many inputs at once, and report.py
+prints the result.
 """

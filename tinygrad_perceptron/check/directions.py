@@ -9,7 +9,7 @@ from .subject import Subject
 from .verdict import TOLERANCE
 
 # Each input moves f by up to this many times its noise, so a millionth of any one share still shows.
-SIGNAL = 40 / TOLERANCE
+SIGNAL = 20 / TOLERANCE
 
 
 def agree_together(subject: Subject, indices: list[int], source: random.Random) -> bool:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from ..autodiff.value import Value
 from .differences import MARGIN, Estimate
-from .graph import edges, samples
+from .graph import edges
 from .report import Culprit, listed
 from .subject import Subject
+from .sums import samples
 from .verdict import is_sharp
 
 MOST_WORK = 2_000_000  # edges to visit in search of a missing slope

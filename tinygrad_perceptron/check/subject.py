@@ -1,5 +1,7 @@
 """The function under test: calling it at other points, and leaving everything as it was."""
 
+import functools
+import gc
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -14,9 +16,10 @@ from ..autodiff.floats import is_number
 from ..autodiff.forms import flatten, is_array, rebuild
 from ..autodiff.primitive import Primitive
 from ..autodiff.value import Value
-from .differences import Sample
-from .graph import contribution_sizes, without_residues
+from .differences import Curve, Sample
+from .graph import downstream, without_residues
 from .noise import rounding_bound
+from .sums import Sum, contribution_sizes
 from .verdict import Probe
 
 
@@ -80,7 +83,7 @@ class Subject:
         except Exception as error:
             if not floats_allowed:
                 if isinstance(error, TypeError) and "Value" in str(error):
-                    error.add_note("If f works on plain floats only, pass its gradient as analytic=.")
+                    error.add_note("A function of plain floats needs its gradient as analytic=, and order=1.")
                 raise
             self.takes_values = False  # if the error has another cause, this call raises it again
             result = self._call({})
@@ -117,11 +120,7 @@ class Subject:
         numbers = self.point.numbers
         if all(data == numbers[index] for index, data in changes.items()):
             return self.here
-        try:
-            with np.errstate(all="ignore"):
-                result = self._call(changes)
-        except (ArithmeticError, ValueError):
-            result = Value(math.nan)
+        result = self._call_nearby(changes)
 
         # A new bound costs a backward pass, and close to x the old one holds.
         close = abs(result.data - self.here.value) <= 1e-3 * abs(self.here.value) and all(
@@ -133,14 +132,42 @@ class Subject:
         return _with_noise(result, gradients(result))
 
     def _probe(self, index: int, size: float) -> Probe:
-        x = self.point.numbers[index]
-        return Probe(
-            lambda data: self.sample({index: data}), x, size, self.root is not None, self.hides_steps
-        )
+        probe = Probe(lambda data: self.sample({index: data}), self.point.numbers[index], size)
+        probe.has_graph, probe.hides_steps = self.root is not None, self.hides_steps
+        probe.sharper_curve = functools.partial(self._change_by_terms, index)
+        return probe
+
+    def _change_by_terms(self, index: int) -> Curve | None:
+        """The change in a sum, taken term by term: terms that an input leaves alone then add no noise."""
+        if self.root is None or not (here := Sum(self.root)).additions:
+            return None
+        leaf = self.point.leaves[index]
+        moving = downstream(self.adjoints, [leaf], through_zeros=False)
+        # The pieces are summed exactly. But a weight times the leaf is a piece, and that product rounds.
+        moving -= {node for node in here.additions if not any(x is leaf for x in node.operands)}
+        noise = 2 * rounding_bound({node: a for node, a in self.adjoints.items() if node in moving})
+        before = [-piece for piece in here.pieces()]
+
+        @functools.cache
+        def change(data: float) -> Sample:
+            try:
+                total = math.fsum(Sum(self._call_nearby({index: data})).pieces() + before)
+            except (OverflowError, ValueError):  # fsum refuses what is not finite
+                total = math.nan
+            return Sample(total, noise + math.ulp(total))
+
+        return change if noise else None
+
+    def _call_nearby(self, changes: Mapping[int, float]) -> Value:
+        try:
+            with np.errstate(all="ignore"):
+                return self._call(changes)
+        except (ArithmeticError, ValueError):  # a step has left f's domain
+            return Value(math.nan)
 
     def _call(self, changes: Mapping[int, float]) -> Value:
         point = self.point
-        with point.moved(changes):
+        with point.moved(changes), _collector_paused():
             numbers = point.leaves if self.takes_values else [leaf.data for leaf in point.leaves]
             try:
                 result = self.f(rebuild(point.form, numbers))
@@ -157,3 +184,15 @@ class Subject:
 def _with_noise(result: Value, adjoints: dict[Value, float]) -> Sample:
     """Without a graph, all that is known is that the last digit is rounded."""
     return Sample(result.data, rounding_bound(adjoints) or math.ulp(result.data))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph has no cycles, and searching a growing one for them can double the time of a call."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

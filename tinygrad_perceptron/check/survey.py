@@ -55,7 +55,7 @@ class Survey:
         return Report(tuple(Row(name, verdict) for name in self.subject.point.names), notes=(reason,))
 
     def _measure(self) -> None:
-        """Clear whole groups of inputs where that works, and halve the groups where it does not."""
+        """Clear whole groups of inputs where that works, and split the groups where it does not."""
         subject, source, failures = self.subject, random.Random(0), 0
         expected = self.claims if self.claims and subject.root is None else subject.backprop
         stack = self._first_groups()[::-1]
@@ -71,7 +71,7 @@ class Survey:
                     self.passed_together.update(group)
                     progress.update(len(group))
                 else:
-                    stack += [group[: len(group) // 2], group[len(group) // 2 :]]
+                    stack += self._split(group)
 
     def _first_groups(self) -> list[list[int]]:
         backprop, claims = self.subject.backprop, self.claims or self.subject.backprop
@@ -83,9 +83,16 @@ class Survey:
                 together.append(index)
             else:
                 alone.append([index])
-        # Faint slopes need long steps. In this order, halving a group sets them apart.
-        together.sort(key=lambda index: self.subject.probes[index].scale(backprop[index]))
         return [*alone, together] if together else alone
+
+    def _split(self, group: list[int]) -> list[list[int]]:
+        """Faint slopes need long steps, which run into kinks. So part the faint from the strong."""
+        scales = {i: self.subject.probes[i].scale(self.subject.backprop[i]) for i in group}
+        group = sorted(group, key=scales.__getitem__)
+        faintest, strongest = scales[group[0]], scales[group[-1]]
+        n_faint = sum(scale < math.sqrt(faintest * strongest) for scale in scales.values())
+        cut = n_faint if strongest > 1000 * faintest and 0 < n_faint < len(group) else len(group) // 2
+        return [group[:cut], group[cut:]]
 
     def _verdict(self, index: int) -> Verdict:
         if index not in self.estimates:
