@@ -29,6 +29,7 @@ def test_each_sample_is_a_path_and_they_add_up():
     assert [path.factors[0].symbol.text for path in explanation.paths] == [f"∂C/∂L⁽{i}⁾" for i in "¹²³⁴⁵"]
     assert "= −1.462" in squeezed(explanation)
     assert "where v₁ = σ(w·(−2) + b)" in squeezed(explanation)
+    assert str(tp.explain(cost, w, max_paths=1)).count("where") == 1
 
 
 @pytest.mark.parametrize(

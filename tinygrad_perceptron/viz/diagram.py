@@ -74,7 +74,7 @@ def draw(
         is_whole = len(scene.view.parts) == len(graph.steps)  # only then can the reader follow more paths
         explanation = Explanation(graph, Paths(graph, _MOST_PATHS) if is_whole else paths, scene.names)
         chain_rule = explanation.lines(brief=True)
-        unseen = [step for step in scene.names.invented if step not in scene.view.named_steps]
+        unseen = [step for step in explanation.definitions if step not in scene.view.named_steps]
         notes = [f"where {', '.join(map(scene.names.definition, unseen))}"] * bool(unseen) + notes
     return Diagram(to_dot(scene, direction, backward, notes, chain_rule))
 

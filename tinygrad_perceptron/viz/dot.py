@@ -12,6 +12,8 @@ from .scene import Card, Link, Scene
 
 INK, MUTED, GRADIENT, FORWARD = "#1f2937", "#5b6675", "#b4430b", "#1d4ed8"
 _FONT = {"fontname": "Arial,Liberation Sans,sans-serif", "fontcolor": INK}
+_PAGE = {"bgcolor": "white", "pad": "0.25", "margin": "0"}  # opaque, so it reads the same on a dark page
+_ANY_CARD = {"shape": "box", "style": "rounded,filled", "margin": "0.11,0.05", "height": "0.36"}
 _CARDS = {
     "parameter": {"fillcolor": "#dbeafe", "color": "#2563eb", "style": "filled"},
     "step": {"fillcolor": "#ffffff", "color": "#7b8696"},
@@ -19,13 +21,7 @@ _CARDS = {
     "data": {"fillcolor": "#f3f4f6", "color": "#8b95a3", "style": "rounded,filled,dashed", "width": "0.9"},
     "group": {"fillcolor": "#f3efff", "color": "#7c5cd6", "style": "filled", "shape": "box3d"},
 }
-_FRAME = {
-    "style": "rounded,filled",
-    "color": "#d5dae1",
-    "fillcolor": "#f8fafc",
-    "labelloc": "t",
-    "margin": "12",
-}
+_FRAME = {"style": "rounded,filled", "color": "#d5dae1", "fillcolor": "#f8fafc", "margin": "12"}
 _DATA_INSET = {"border": "1", "style": "dashed", "color": "#8b95a3", "bgcolor": "#f3f4f6"}
 _LEGEND = {
     "parameter": "Square: parameter.",
@@ -48,29 +44,21 @@ def to_dot(
         raise ValueError(f"direction must be 'LR' (left to right) or 'TB' (top to bottom); got {direction!r}")
     layout = Layout(scene, direction)
     graph = Digraph(
-        "graph",
-        # The white background is opaque, so the picture reads the same on a dark page.
-        graph_attr={"rankdir": direction, "bgcolor": "white", "pad": "0.25", **layout.of_graph(), **_FONT},
-        node_attr={
-            "shape": "box",
-            "style": "rounded,filled",
-            "margin": "0.11,0.05",
-            "height": "0.36",
-            **_FONT,
-        },
+        graph_attr={"rankdir": direction, **_PAGE, **_FONT, **layout.of_graph()},
+        node_attr={"penwidth": "1.2", "ordering": "in", **_ANY_CARD, **_FONT},
         edge_attr={"dir": "back" if backward else "forward", "arrowsize": "0.7", "fontsize": "13", **_FONT},
     )
     has_slopes = backward and any(link.slope is not None for link in scene.links)
     graph.attr(nodesep="0.16" if direction == "LR" else "0.3", ranksep="0.25" if has_slopes else "0.5")
+
     ids = {card: f"card{index}" for index, card in enumerate(scene.cards)}
     for index, card in enumerate(scene.cards):
-        graph.node(
-            ids[card], id=ids[card], ordering="in", **_card_attributes(card, index, backward, number_width)
-        )
+        graph.node(ids[card], id=ids[card], **_card_attributes(card, index, backward, number_width))
     for index, title in enumerate(dict.fromkeys(card.frame for card in scene.cards if card.frame)):
         members = [f"{ids[card]}\n" for card in scene.cards if card.frame == title]
-        style = {"label": f"<{_text(title, 13, MUTED)}>", **_FRAME}
+        style = {"label": f"<{_text(title, 13, MUTED)}>", "labelloc": "t", **_FRAME}
         graph.subgraph(Digraph(f"cluster{index}", graph_attr=style, body=members))
+
     highlighted = any(link.marked for link in scene.links)
     for index, link in enumerate(scene.links):
         edges = [_link_attributes(link, backward, highlighted) | segment for segment in layout.segments(link)]
@@ -99,31 +87,23 @@ def _add_link(graph: Digraph, source: str, target: str, index: int, edges: list[
 
 def _card_attributes(card: Card, index: int, backward: bool, number_width: int) -> dict[str, str]:
     style = _CARDS[card.kind]
+    numbers = {"value": card.step.value} if card.step else {}
+    if card.step and backward:
+        numbers["grad"] = card.step.grad
+    tooltip = ", ".join(f"{field} {amount!r}" for field, amount in numbers.items()) or card.kind
+
     rows = [_cell(_text(card.title, 16, bold=True), colspan=2)] if card.title else []
     rows += [_cell(_text(line, 12, MUTED), colspan=2) for line in card.details]
-    numbers = {} if card.step is None else {"value": card.step.value, "grad": card.step.grad}
-    exact = []
-    for (field, amount), is_shown, color in zip(numbers.items(), (True, backward), (INK, GRADIENT)):
-        if is_shown:
-            exact.append(f"{field} {amount!r}")
-            # Graphviz gives a cell its id only if it has a tooltip, and an outline only if it has a colour.
-            handle = {"id": f"{field}{index}", "tooltip": exact[-1], "bgcolor": style["fillcolor"]}
-            heading = _cell(_text(field, 11, MUTED if color == INK else color), align="left")
-            rows.append(
-                heading
-                + _cell(_text(number(amount).text, 14, color), align="right", width=number_width, **handle)
-            )
+    for field, amount in numbers.items():
+        heading = _text(field, 11, GRADIENT if field == "grad" else MUTED)
+        digits = _text(number(amount).text, 14, GRADIENT if field == "grad" else INK)
+        # The player needs the cell's id and outline, which Graphviz writes only with a tooltip and a colour.
+        handle = {"id": f"{field}{index}", "tooltip": tooltip, "bgcolor": style["fillcolor"]}
+        rows.append(_cell(heading, align="left") + _cell(digits, align="right", width=number_width, **handle))
     if card.data:
-        lines = _table(
-            [_cell(_text(line, 14 if card.kind == "data" else 13)) for line in card.data], padding=1
-        )[1:-1]
+        lines = _table([_cell(_text(line, 14)) for line in card.data], padding=1)
         rows.append(_cell(lines, colspan=2, **({} if card.kind == "data" else _DATA_INSET)))
-    return {
-        "label": _table(rows, padding=2),
-        "tooltip": ", ".join(exact) or card.kind,
-        "penwidth": "1.2",
-        **style,
-    }
+    return {"label": f"<{_table(rows, padding=2)}>", "tooltip": tooltip, **style}
 
 
 def _link_attributes(link: Link, backward: bool, highlighted: bool) -> dict[str, str]:
@@ -135,26 +115,26 @@ def _link_attributes(link: Link, backward: bool, highlighted: bool) -> dict[str,
         style = {"color": strong, "penwidth": "2.6", "arrowsize": "0.8"}
     if backward and link.slope is not None:
         slope = _text("×" + number(link.slope).held(Binding.PRODUCT).text, 13, GRADIENT, bold=link.marked)
-        style |= {"label": _table([_cell(slope)], padding=3), "tooltip": f"slope {link.slope!r}"}
+        style |= {"label": f"<{_table([_cell(slope)], padding=3)}>", "tooltip": f"slope {link.slope!r}"}
     return style
 
 
 def _caption(chain_rule: Sequence[Line], notes: Sequence[str]) -> str:
-    rows = []
-    for kind, cells in chain_rule:
-        color = GRADIENT if kind in ("numbers", "total") else INK
-        rows.append(
-            "".join(_cell(_text(cell.text, 16, color, bold=kind == "total"), width=22) for cell in cells)
-        )
-    parts = [_cell(_table(rows, padding=4)[1:-1], cellpadding=10)] if rows else []
-    return _table(
-        [_cell("", height=8), *parts, *[_cell(_text(note, 12, MUTED)) for note in notes]], padding=2
-    )
+    rows = [_cell("", height=8)]
+    if chain_rule:
+        rows.append(_cell(_table(list(map(_chain_rule_row, chain_rule)), padding=4), cellpadding=10))
+    rows += [_cell(_text(note, 12, MUTED)) for note in notes]
+    return f"<{_table(rows, padding=2)}>"
+
+
+def _chain_rule_row(line: Line) -> str:
+    color, bold = GRADIENT if line.kind in ("numbers", "total") else INK, line.kind == "total"
+    return "".join(_cell(_text(cell.text, 16, color, bold), width=22) for cell in line.cells)
 
 
 def _table(rows: Sequence[str], padding: int) -> str:
     body = "".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<<table border="0" cellspacing="0" cellpadding="{padding}">{body}</table>>'
+    return f'<table border="0" cellspacing="0" cellpadding="{padding}">{body}</table>'
 
 
 def _cell(content: str, **attributes: object) -> str:

@@ -57,7 +57,10 @@ class Explanation:
         self.gradient, self.path_count, self.remainder = graph.focus.grad, paths.count, paths.remainder
         self.paths = [Path(_factors(path, names), _product(path)) for path in paths.largest]
         self._subject = partial(names.of(graph.root), names.of(graph.focus))
-        self.definitions = {step: (names.of(step), names.formulas[step]) for step in names.invented}
+        mentions = [cell for line in self.lines() for cell in line.cells]
+        self.definitions = {
+            step: (names.of(step), names.formulas[step]) for step in names.invented_in(mentions)
+        }
 
     def lines(self, *, brief: bool = False) -> list[Line]:
         """A table whose columns line up. If `brief`, only the first path comes in symbols and formulas."""

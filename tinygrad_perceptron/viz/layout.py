@@ -37,13 +37,11 @@ class Layout:
     def segments(self, link: Link) -> list[dict[str, str]]:
         """A link is one edge. In a web it is several, so that its label stands clear of the crossings."""
         if link in self._web:
-            labelled = link.slope is not None
-            across = {
-                "minlen": "5" if labelled else "3",
-                "constraint": str(link in self._backbone),
-                **self._sides,
-            }
-            return [across, *self._approach(link)] if labelled else [across]
+            across = {"constraint": str(link in self._backbone), **self._sides}
+            if link.slope is not None:
+                return [{"minlen": "5", **across}, *self._approach(link)]
+            is_level = link in self._backbone and self._fan_out[link.source] == len(self._into[link.target])
+            return [{"minlen": "3", "weight": "40" if is_level else "1", **across}]
         if self._fan_out[link.source] >= _CROWD:
             return [{"minlen": "2", **(self._sides if self._web else {})}]
         if link.source.kind == "data":

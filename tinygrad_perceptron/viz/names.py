@@ -2,8 +2,9 @@
 
 import itertools
 import os
+import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ..autodiff import ops
 from ..autodiff.floats import Constant
@@ -25,7 +26,7 @@ class Names:
 
         self._names: dict[Step, Formula] = {}
         self.formulas: dict[Step, Formula] = {}
-        self.invented: list[Step] = []
+        self._invented: list[Step] = []
         spare = (f"v{index}".translate(SUBSCRIPT) for index in itertools.count(1))
         unused = (label for label in spare if label not in self._counts)
         ops_in_name: Counter[Step] = Counter()
@@ -40,7 +41,7 @@ class Names:
                 self._names[step] = name(
                     "f" if step is steps[-1] and "f" not in self._counts else next(unused)
                 )
-                self.invented.append(step)
+                self._invented.append(step)
 
     def _is_clear(self, step: Step) -> bool:
         """Whether the step's formula is short, whole and unlike any other name."""
@@ -67,6 +68,15 @@ class Names:
             if id(step) in self._copies
             else self._names.get(step, ELLIPSIS)
         )
+
+    def invented_in(self, formulas: Iterable[Formula]) -> list[Step]:
+        """The steps that a reader must be told about: their made-up names occur here, or in each other."""
+        text, found = " ".join(formula.text for formula in formulas), []
+        for step in reversed(self._invented):
+            if re.search(f"{self._names[step].text}(?![₀-₉])", text):
+                found.append(step)
+                text += f" {self.formulas[step].text}"
+        return found[::-1]
 
     def definition(self, step: Step) -> str:
         return f"{self.of(step).text} = {self.formulas[step].text}"
