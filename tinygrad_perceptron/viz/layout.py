@@ -40,8 +40,7 @@ class Layout:
             across = {"constraint": str(link in self._backbone), **self._sides}
             if link.slope is not None:
                 return [{"minlen": "5", **across}, *self._approach(link)]
-            is_level = link in self._backbone and self._fan_out[link.source] == len(self._into[link.target])
-            return [{"minlen": "3", "weight": "40" if is_level else "1", **across}]
+            return [{"minlen": "3", **across}]
         if self._fan_out[link.source] >= _CROWD:
             return [{"minlen": "2", **(self._sides if self._web else {})}]
         if link.source.kind == "data":

@@ -48,7 +48,7 @@ class Paths:
         """Go down the largest path of the best branch, and leave each turn not taken as a new branch."""
         reach, branches = self.reach, self._branches
         _, _, step, product, log, trail = heapq.heappop(branches)
-        while step is not focus:
+        while reach[step][0] > 1:
             best = None
             for position, slope in enumerate(step.slopes):
                 if below := reach.get(operand := step.operands[position]):
@@ -70,7 +70,12 @@ class Paths:
         while trail:
             path.append(Edge._make(trail[1:]))
             trail = trail[0]
-        return path[::-1]
+        path.reverse()
+        while step is not focus:  # only one way is left, so there is nothing to compare
+            position = list(map(reach.__contains__, step.operands)).index(True)
+            path.append(Edge(step, position, step.slopes[position]))
+            step = step.operands[position]
+        return path
 
 
 def _reach(steps: list[Step], focus: Step) -> dict[Step, Reach]:
