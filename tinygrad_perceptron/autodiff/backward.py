@@ -36,17 +36,25 @@ def topological_order(*roots: Value) -> list[Value]:
     """Every node under the roots, each after its operands. The backward pass takes them in reverse."""
     with _lock:
         done = object()  # a new mark each time, so an interrupted pass leaves nothing to clean up
-        order, stack = [], list(roots)
-        while stack:
-            node = stack[-1]
-            if (left := node._left) is not None and left._mark is not done:
-                stack.append(left)
-            elif (right := node._right) is not None and right._mark is not done:
-                stack.append(right)
-            elif node._many is not None and (waiting := _unfinished_operands(node, done)):
-                stack += reversed(waiting)
-            elif stack.pop()._mark is not done:
-                node._mark, node._adjoint = done, 0.0
+        order: list[Value] = []
+        waiting = list(roots)
+        while waiting:
+            node = waiting.pop()
+            while True:  # go down until a node has no unfinished operand
+                if node._left is not None and node._left._mark is not done:
+                    waiting.append(node)
+                    node = node._left
+                elif node._right is not None and node._right._mark is not done:
+                    waiting.append(node)
+                    node = node._right
+                elif node._many is not None and (operands := _unfinished_operands(node, done)):
+                    waiting += node, *reversed(operands)
+                    node = waiting.pop()
+                else:
+                    break
+            if node._mark is not done:
+                node._mark = done
+                node._adjoint = 0.0
                 order.append(node)
         return order
 

@@ -28,7 +28,7 @@ def is_number(x: object) -> bool:
 
 
 def to_float(x: Any) -> float:
-    if not is_number(x):
+    if type(x) is not int and not is_number(x):
         raise TypeError(f"expected a real number, got {type(x).__name__}: {x!r:.60}")
     try:
         return float(x)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeAlias
 
+from .collector import collector_paused
 from .op import Node, Number, UnaryOp
 from .ops import CHAIN
 from .value import Value
@@ -50,6 +51,7 @@ def _as_built(operand: Number, data: float) -> Number:
     return operand
 
 
+@collector_paused()
 def derivatives(
     results: Sequence[Number],
     inputs: Sequence[Node],

@@ -5,7 +5,7 @@ Each result is called as g(x, *args) and differentiates by x, as SciPy expects.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -23,17 +23,17 @@ CHECKED = Op("checked", lambda slope, value: slope, lambda slope, value: (1.0, 0
 
 def value_and_grad(f: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
     """g(x, *args) gives f's value, and its gradient in the form of x."""
-    return _ValueAndGrad(f)
+    return partial(_value_and_grad, f)  # unlike a closure, this pickles when f does
 
 
 def grad(f: Callable[..., Any]) -> Callable[..., Any]:
     """g(x, *args) gives the gradient of f, which returns one number, in the form of x."""
-    return _Grad(f)
+    return partial(_grad, f)
 
 
 def jacobian(f: Callable[..., Any]) -> Callable[..., Any]:
     """g(x, *args)[i][j] is the derivative of f's result i by x[j]."""
-    return _Jacobian(f)
+    return partial(_jacobian, f)
 
 
 def hessian(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,33 +41,23 @@ def hessian(f: Callable[..., Any]) -> Callable[..., Any]:
     return jacobian(grad(f))
 
 
-# Classes, not closures, so that they pickle when f does.
-@dataclass(frozen=True)
-class _ValueAndGrad:
-    f: Callable[..., Any]
-
-    def __call__(self, x: Any, *args: Any) -> Any:
-        _, values, rows = _differentiate(self.f, x, args)
-        if len(values) != 1:
-            raise TypeError(f"grad needs a function that returns one number, not {len(values)}: use jacobian")
-        return values[0], rebuild(x, rows[0])
+def _value_and_grad(f: Callable[..., Any], x: Any, *args: Any) -> tuple[Any, Any]:
+    _, values, rows = _differentiate(f, x, args)
+    if len(values) != 1:
+        raise TypeError(f"grad needs a function that returns one number, not {len(values)}: use jacobian")
+    return values[0], rebuild(x, rows[0])
 
 
-class _Grad(_ValueAndGrad):
-    def __call__(self, x: Any, *args: Any) -> Any:
-        return super().__call__(x, *args)[1]
+def _grad(f: Callable[..., Any], x: Any, *args: Any) -> Any:
+    return _value_and_grad(f, x, *args)[1]
 
 
-@dataclass(frozen=True)
-class _Jacobian:
-    f: Callable[..., Any]
-
-    def __call__(self, x: Any, *args: Any) -> Any:
-        result, _, rows = _differentiate(self.f, x, args)
-        table = rebuild(result, [rebuild(x, row) for row in rows])
-        if is_array(x) and isinstance(table, list | tuple):  # SciPy wants one 2-D array
-            return x.__array_namespace__().asarray(table)
-        return table
+def _jacobian(f: Callable[..., Any], x: Any, *args: Any) -> Any:
+    result, _, rows = _differentiate(f, x, args)
+    table = rebuild(result, [rebuild(x, row) for row in rows])
+    if is_array(x) and isinstance(table, list | tuple):  # SciPy wants one 2-D array
+        return x.__array_namespace__().asarray(table)
+    return table
 
 
 def _differentiate(

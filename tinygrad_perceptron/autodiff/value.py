@@ -27,6 +27,8 @@ def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Number], V
             other_data = other._data
         elif type(other) is float:
             other, other_data = None, other
+        elif type(other) is int:
+            other, other_data = None, to_float(other)
         elif is_number(other):
             other, other_data = None, to_operand(other)
         else:
@@ -122,6 +124,8 @@ class Value(Arithmetic):
     __rtruediv__ = _operator(ops.DIV, reflected=True)
 
     def __pow__(self, exponent: Number) -> Value:
+        if type(exponent) is int and exponent == 2:  # by far the most common
+            return _POWERS[ops.SQUARE](self, 2.0)
         return _POWERS[ops.power_op(exponent)](self, exponent)
 
     def backward(self) -> None:

@@ -1,7 +1,6 @@
 """The function under test: calling it at other points, and leaving everything as it was."""
 
 import functools
-import gc
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..autodiff.backward import gradients
+from ..autodiff.collector import collector_paused
 from ..autodiff.errors import DomainError
 from ..autodiff.floats import is_number
 from ..autodiff.forms import flatten, is_array, rebuild
@@ -167,7 +167,7 @@ class Subject:
 
     def _call(self, changes: Mapping[int, float]) -> Value:
         point = self.point
-        with point.moved(changes), _collector_paused():
+        with point.moved(changes), collector_paused():
             numbers = point.leaves if self.takes_values else [leaf.data for leaf in point.leaves]
             try:
                 result = self.f(rebuild(point.form, numbers))
@@ -184,15 +184,3 @@ class Subject:
 def _with_noise(result: Value, adjoints: dict[Value, float]) -> Sample:
     """Without a graph, all that is known is that the last digit is rounded."""
     return Sample(result.data, rounding_bound(adjoints) or math.ulp(result.data))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A graph has no cycles, and searching a growing one for them can double the time of a call."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

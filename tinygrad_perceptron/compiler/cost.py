@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..autodiff.collector import collector_paused
 from ..autodiff.errors import DomainError
 from ..autodiff.forms import flatten
 from ..autodiff.op import Node, Number
@@ -55,6 +56,7 @@ class Cost:
             self._raise_from_first_bad_row(kernel, form, pieces)
         return sums.item(-1), assemble(form, sums)
 
+    @collector_paused()
     def _compile(self, form: Form) -> tuple[RowKernel, Callable[..., RowKernel] | None]:
         trace = RowTrace(form[1], *self._rows.widths)
         loss = self._row_loss(form, trace.parameters, trace.x, trace.y)

@@ -35,14 +35,14 @@ def _compile(rule: UpdateRule, state_size: int, n_settings: int) -> tuple[Any, A
     with update.loop(length, lanes) as i:
         cells = [weights.at(i.index), *[states.at(length * k + i.index) for k in range(state_size)]]
         loaded = [
-            (x.index, cell.load(lanes))
+            ((x.index,), cell.load(lanes))
             for x, cell in zip([grad, weight, *state], [gradient.at(i.index), *cells])
         ]
-        result = emitter.straight_line(
-            schedule(emitter.instructions, outputs), {"shared": shared}, lanes, loaded
+        result = emitter.write_turn(
+            [schedule(emitter.instructions, outputs)], update.integer(0), {"shared": shared}, lanes, loaded
         )
         for cell, output in zip(cells, outputs):
-            cell.store(result(output))
+            cell.store(result((output,)))
     update.finish()
 
     batches = emitter.module.function(_BATCHES, "batches")

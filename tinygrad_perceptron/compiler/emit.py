@@ -2,15 +2,17 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import TypeAlias
 
 from . import vector_math
-from .ir import Function, Module, Reg
+from .ir import Function, Loop, Module, Reg
 from .native import WIDEST_VECTOR, Workspaces, padded, register_width
 from .program import DOTS, Instruction, Program
+from .schedule import Part, parts_of
 
-# LLVM's time grows faster than a function's length, so long code is cut into parts of this many operands.
-_PART_SIZE = 800
+Step: TypeAlias = tuple[int, ...]  # one number of a part's code, as the instruction that it is in each turn
 
 _ON_NUMBERS: dict[str, Callable[..., Reg]] = {
     "add": operator.add,
@@ -26,6 +28,7 @@ _ON_NUMBERS: dict[str, Callable[..., Reg]] = {
     "sqrt": lambda x: x.intrinsic("sqrt"),
 }
 _ON_TRUTHS = {"and": operator.and_, "or": operator.or_}
+_SINKS = {"store": ("shared", Reg.store), "accumulate": ("shared", Reg.add), "keep": ("frame", Reg.store)}
 
 
 class Emitter:
@@ -75,76 +78,104 @@ class Emitter:
             self.sizes[place] += cells
         return self.homes[index]
 
+    def homes_of(self, indices: Sequence[int]) -> tuple[str, list[int]]:
+        """The place of numbers that share one, and their offsets."""
+        return self.home(indices[0])[0], [self.home(index)[1] for index in indices]
+
+    def place(self, index: int) -> str:
+        if index not in self.varying:
+            return "shared"
+        return "data" if self.instructions[index].op == "column" else "frame"
+
     def workspaces(self) -> Workspaces:
         results = slice(self.results_at, self.results_at + self.n_results)
         return Workspaces(self.sizes["shared"], self._constants, self.program.n_arguments, results)
 
-    def parts(self, order: Sequence[int]) -> Iterator[Sequence[int]]:
-        """`order` in parts, last first."""
-        stop, size = len(order), 0
-        for start in reversed(range(len(order))):
-            size += len(self.instructions[order[start]].operands)
-            if size >= _PART_SIZE or start == 0:
-                yield order[start:stop]
-                stop, size = start, 0
+    def parts(self, order: Sequence[int]) -> list[Part]:
+        """Turns of a loop must agree in their ops, and in where each operand lives."""
+        instructions = [self.instructions[index] for index in order]
+        return parts_of(order, [(op, *map(self.place, operands)) for op, operands, _ in instructions])
 
     def scalar_code(self, order: Sequence[int]) -> list[Function]:
         """Functions of the workspace that, called in turn, run instructions that do not vary by row."""
         functions = []
-        for part in self.parts(order):
+        for part in reversed(self.parts(order)):
             code = self.module.function("ptr")
-            self.straight_line(part, {"shared": code.parameters[0]}, 1)
+            self.write_part(part, {"shared": code.parameters[0]}, 1)
             functions.append(code.finish())
         return functions[::-1]
 
-    def straight_line(
+    def write_part(self, part: Part, places: Mapping[str, Reg], lanes: int) -> None:
+        code = places["shared"].code
+        with code.loop(len(part)) if len(part) > 1 else nullcontext(Loop(code.integer(0), [])) as turn:
+            self.write_turn(part, turn.index, places, lanes)
+
+    def write_turn(
         self,
-        part: Sequence[int],
+        part: Part,
+        turn: Reg,
         places: Mapping[str, Reg],
         lanes: int,
-        loaded: Iterable[tuple[int, Reg]] = (),
-    ) -> Callable[[int], Reg]:
-        """Write the instructions. Returns a function that gives the register of any of them."""
-        shared, registers = places["shared"], dict(loaded)
+        loaded: Iterable[tuple[Step, Reg]] = (),
+    ) -> Callable[[Step], Reg]:
+        """Write one turn's instructions. Returns a function that gives the register of any of its numbers."""
+        code, registers = turn.code, dict(loaded)
+        steps: list[Step] = list(zip(*part))
+        operands_of = {step: list(zip(*[self.instructions[i].operands for i in step])) for step in steps}
+        for operands in operands_of.values():  # an earlier turn must store what a later one will load
+            for operand in operands:
+                if len(part) > 1 and operand not in operands_of:
+                    self.homes_of(operand)
 
-        def number(index: int) -> Reg:
-            if index in registers:
-                found = registers[index]
+        def cell(place: str, offsets: Sequence[int]) -> Reg:
+            return places[place].at(code.lookup(offsets, turn))
+
+        def number(step: Step) -> Reg:
+            if step in registers:
+                found = registers[step]
                 return found.select(1.0, 0.0) if found.scalar == "i1" else found
-            op, _, position = self.instructions[index]
-            if op == "constant" and self.program.constants[position] in (0.0, 1.0, -1.0, 2.0):
-                return shared.code.literal(self.program.constants[position], lanes=lanes)  # LLVM folds these
-            place, offset = self.home(index)
-            cell = places[place].at(offset)
-            return cell.load().splat(lanes) if place == "shared" else cell.load(lanes)
+            constant = self._constant_in(step)
+            if constant is not None:
+                return code.literal(constant, lanes=lanes)
+            place, offsets = self.homes_of(step)
+            return (
+                cell(place, offsets).load().splat(lanes)
+                if place == "shared"
+                else cell(place, offsets).load(lanes)
+            )
 
-        def truth(index: int) -> Reg:
-            is_test = index in registers and registers[index].scalar == "i1"
-            return registers[index] if is_test else number(index).differs(0.0)
+        def truth(step: Step) -> Reg:
+            is_test = step in registers and registers[step].scalar == "i1"
+            return registers[step] if is_test else number(step).differs(0.0)
 
-        for index in part:
-            op, operands, position = instruction = self.instructions[index]
+        for step, operands in operands_of.items():
+            op = self.instructions[step[0]].op
             if op in _ON_NUMBERS:
-                registers[index] = _ON_NUMBERS[op](*map(number, operands))
+                registers[step] = _ON_NUMBERS[op](*map(number, operands))
             elif op in DOTS:
-                products = (self.product(op, number(a), number(b)) for a, b in zip(*instruction.halves()))
-                registers[index] = functools.reduce(Reg.plus, products)
+                pairs = zip(operands, operands[len(operands) // 2 :])
+                registers[step] = functools.reduce(
+                    Reg.plus, (self.product(op, number(a), number(b)) for a, b in pairs)
+                )
             elif op in _ON_TRUTHS:
-                registers[index] = _ON_TRUTHS[op](*map(truth, operands))
+                registers[step] = _ON_TRUTHS[op](*map(truth, operands))
             elif op == "where":
-                registers[index] = truth(operands[0]).select(number(operands[1]), number(operands[2]))
-            elif op == "store":
-                shared.at(position).store(number(*operands))
-            elif op == "accumulate":
-                shared.at(position).add(number(*operands))
-            elif op == "keep":
-                places["frame"].at(position).store(number(*operands))
+                registers[step] = truth(operands[0]).select(number(operands[1]), number(operands[2]))
+            elif op in _SINKS:
+                place, write = _SINKS[op]
+                write(cell(place, [self.instructions[i].position for i in step]), number(*operands))
             else:
-                registers[index] = vector_math.call(op, *map(number, operands))
-            if index in self.homes:
-                place, offset = self.homes[index]
-                places[place].at(offset).store(number(index))
+                registers[step] = vector_math.call(op, *map(number, operands))
+            if not self.homes.keys().isdisjoint(step):
+                cell(*self.homes_of(step)).store(number(step))
         return number
+
+    def _constant_in(self, step: Step) -> float | None:
+        """A constant that LLVM can fold away. Others cost less as cells of the workspace."""
+        op, _, position = self.instructions[step[0]]
+        if op == "constant" and len(set(step)) == 1 and self.program.constants[position] in (0, 1, -1, 2):
+            return self.program.constants[position]
+        return None
 
     def product(self, op: str, a: Reg, b: Reg) -> Reg:
         if op == "chain" and self.careful:

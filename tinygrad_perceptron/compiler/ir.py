@@ -104,8 +104,6 @@ class Reg:
     # Pointers. Offsets count 8-byte cells.
 
     def at(self, offset: Reg | int) -> Reg:
-        if isinstance(offset, int) and offset == 0:
-            return self
         return self.code.emit("ptr", 1, f"getelementptr double, {self}, {self.code.integer(offset)}")
 
     def load(self, lanes: int = 1, scalar: str = "double") -> Reg:
@@ -166,7 +164,7 @@ class Function:
         """table[index]. An evenly spaced table needs no memory."""
         step = table[1] - table[0] if len(table) > 1 else 0
         if all(b - a == step for a, b in itertools.pairwise(table)):
-            return index * step + table[0]
+            return index * step + table[0] if step else self.integer(table[0])
         name = f"@table{len(self.module.declarations)}"
         cells = ", ".join(f"i64 {entry}" for entry in table)
         self.module.declarations[name] = f"{name} = private constant [{len(table)} x i64] [{cells}], align 8"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autodiff.collector import collector_paused
 from ..autodiff.functions import without_gradient
 from ..autodiff.op import Node
 from ..autodiff.value import Value
@@ -64,6 +65,7 @@ class Jitted:
 class _Compiled:
     """f for one form of arguments."""
 
+    @collector_paused()
     def __init__(self, f: Callable[..., Any], forms: tuple[Form, ...]) -> None:
         self._f = f
         self._arguments: Form = "sequence", sum(form[1] for form in forms), (forms, tuple)

@@ -46,8 +46,8 @@ class MatrixProduct:
 
     def emit(self, emitter: Emitter, block: Block) -> None:
         code, lanes = block.shared.code, emitter.lanes
-        place, vector = _offsets(emitter, self.vector)
-        _, results = _offsets(emitter, self.results)
+        place, vector = emitter.homes_of(self.vector)
+        _, results = emitter.homes_of(self.results)
         with code.loop(block.groups) as group:
             places = block.places(group.index)
             for rows in _tiles(code, len(results), 6):  # six sums of two registers each, out of sixteen
@@ -75,7 +75,7 @@ class OuterProduct:
 
     def emit(self, emitter: Emitter, block: Block) -> None:
         code, width = block.shared.code, max(emitter.lanes // 2, 1)  # one register
-        sides = _offsets(emitter, self.left), _offsets(emitter, self.right)
+        sides = emitter.homes_of(self.left), emitter.homes_of(self.right)
         for ks in _tiles(code, len(self.right), 4):
             for js in _tiles(code, len(self.left), 3):
                 offsets = [[code.lookup(table, i) for i in tile] for (_, table), tile in zip(sides, (js, ks))]
@@ -103,7 +103,7 @@ def find_matrix_products(emitter: Emitter, candidates: Iterable[int]) -> list[Ma
         if instruction.op in DOTS and len(instruction.operands) > 2:
             for weights, vector in itertools.permutations(instruction.halves()):
                 if emitter.varying.isdisjoint(weights) and _in_one_place(emitter, vector):
-                    rows.append((instruction.op, vector, _offsets(emitter, weights)[1], index))
+                    rows.append((instruction.op, vector, emitter.homes_of(weights)[1], index))
     return [MatrixProduct(*matrix) for matrix in _matrices(rows)]
 
 
@@ -113,7 +113,7 @@ def find_outer_products(emitter: Emitter, outputs: Sequence[int]) -> list[OuterP
         op, operands, _ = emitter.instructions[index]
         if op in DOTS and len(operands) == 2 and emitter.varying.issuperset(operands):
             left, right = operands
-            by_left[op, left, _is_data(emitter, right)].append((right, position))
+            by_left[op, left, emitter.place(right)].append((right, position))
     rows = []
     for (op, left, _), terms in by_left.items():
         rights, positions = zip(*terms)
@@ -142,13 +142,5 @@ def _tiles(code: Function, count: int, size: int) -> Iterator[list[Reg]]:
         yield [code.integer(i) for i in range(full, count)]
 
 
-def _offsets(emitter: Emitter, indices: Sequence[int]) -> tuple[str, list[int]]:
-    return emitter.home(indices[0])[0], [emitter.home(index)[1] for index in indices]
-
-
-def _is_data(emitter: Emitter, index: int) -> bool:
-    return emitter.instructions[index].op == "column"
-
-
 def _in_one_place(emitter: Emitter, indices: Sequence[int]) -> bool:
-    return emitter.varying.issuperset(indices) and len({_is_data(emitter, i) for i in indices}) == 1
+    return set(map(emitter.place, indices)) in ({"data"}, {"frame"})

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autodiff.collector import collector_paused
 from ..autodiff.functions import total
 from ..autodiff.op import Number
 from ..autodiff.ops import CHAIN, minimum
@@ -45,6 +46,7 @@ class RowTrace(Trace):
 class RowKernel:
     """Gives the sums of `outputs` over the rows if `summed`, and otherwise a table of them."""
 
+    @collector_paused()
     def __init__(
         self,
         program: Program,

@@ -1,10 +1,18 @@
 """Which instructions run, and in what order."""
 
-from collections.abc import Container, Iterable
+import re
+from collections.abc import Container, Hashable, Iterable, Sequence
+from typing import TypeAlias
 
 from .program import DOTS, SOURCES, Instruction
 
 _TERMS = 8  # a longer dot product is cut up, so that its parts overlap in the processor
+_LONGEST_PART = 300  # LLVM's time grows faster than a function's length
+_SHORTEST_LOOP = 40  # numbers pass from one turn to the next through memory, so a turn should do a lot
+_REPEATS = re.compile(rf"(.{{{_SHORTEST_LOOP},{_LONGEST_PART}}}?)\1+", re.DOTALL)
+
+# The instructions of each turn of a loop: the same ops, on other operands. Straight code has one turn.
+Part: TypeAlias = list[Sequence[int]]
 
 
 def needed_by(instructions: list[Instruction], roots: Iterable[int]) -> list[int]:
@@ -16,31 +24,56 @@ def needed_by(instructions: list[Instruction], roots: Iterable[int]) -> list[int
 
 
 def schedule(instructions: list[Instruction], roots: Iterable[int], whole: Container[int] = ()) -> list[int]:
-    """What the roots need, in order. Long dot products, but for those in `whole`, are cut up in place."""
-    order: list[int] = []
+    """What the roots need, in order. Long dot products, but for those in `whole`, are cut up in place.
+
+    Each instruction runs soon after its operands, while they are still in registers. Where the terms of a
+    sum are independent, this puts each term's backward pass right behind its forward pass.
+    """
+    ranks: dict[int, tuple[int, int]] = {}  # the latest-starting chain that it continues; its place there
+
+    def add(index: int, place: int | None) -> None:
+        earlier = [ranks[x] for x in instructions[index].operands if x in ranks]
+        chain, last_place = max(earlier, default=(len(ranks), 0))
+        ranks[index] = chain, last_place if place is None else place
+
     for index in needed_by(instructions, roots):
-        if instructions[index].op in DOTS and index not in whole:
-            instructions[index] = _cut_up(instructions[index], instructions, order)
-        if instructions[index].op not in SOURCES:
-            order.append(index)
-
-    # Run each instruction soon after its operands, while they are still in registers. Where the terms of a
-    # sum are independent, this puts each term's backward pass right behind its forward pass.
-    anchors: dict[int, int] = {}
-    for position, index in enumerate(order):
-        anchors[index] = max(
-            [anchors[x] for x in instructions[index].operands if x in anchors], default=position
-        )
-    return sorted(order, key=anchors.__getitem__)
+        op, operands, _ = instructions[index]
+        if op in DOTS and len(operands) > 2 * _TERMS and index not in whole:
+            for piece in _cut_up(instructions, index):
+                add(piece, None)
+        if op not in SOURCES:
+            add(index, index)
+    return sorted(ranks, key=ranks.__getitem__)
 
 
-def _cut_up(dot: Instruction, instructions: list[Instruction], order: list[int]) -> Instruction:
+def _cut_up(instructions: list[Instruction], index: int) -> range:
+    """Make a dot product a running sum of short ones. Reranks the new instructions that it now needs."""
+    first_new, dot = len(instructions), instructions[index]
     left, right = dot.halves()
-    if len(left) <= _TERMS:
-        return dot
-    parts = []
-    for part in slice(len(left) // 2), slice(len(left) // 2, None):
-        instructions.append(_cut_up(Instruction(dot.op, left[part] + right[part]), instructions, order))
-        order.append(len(instructions) - 1)
-        parts.append(order[-1])
-    return Instruction("add", tuple(parts))
+    for start in range(0, len(left), _TERMS):
+        instructions.append(Instruction(dot.op, left[start : start + _TERMS] + right[start : start + _TERMS]))
+        if start:
+            instructions.append(Instruction("add", (len(instructions) - 2, len(instructions) - 1)))
+    instructions[index] = instructions.pop()
+    return range(first_new, len(instructions))
+
+
+def parts_of(order: Sequence[int], shapes: Sequence[Hashable]) -> list[Part]:
+    """Cut the order into parts, and find the user's loops again: runs of the same shapes, over and over.
+
+    As a loop, such a run compiles in no time and fits the processor's instruction cache.
+    """
+    letters: dict[Hashable, str] = {}
+    text = "".join([letters.setdefault(shape, chr(ord("A") + len(letters))) for shape in shapes])
+    parts: list[Part] = []
+
+    def add_straight(start: int, stop: int) -> None:
+        parts.extend([order[i : min(i + _LONGEST_PART, stop)]] for i in range(start, stop, _LONGEST_PART))
+
+    done = 0
+    for run in _REPEATS.finditer(text):
+        add_straight(done, run.start())
+        period, done = len(run[1]), run.end()
+        parts.append([order[i : i + period] for i in range(run.start(), done, period)])
+    add_straight(done, len(order))
+    return parts

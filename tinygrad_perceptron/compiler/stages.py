@@ -9,7 +9,7 @@ from ..autodiff.errors import TraceError
 from .emit import Emitter
 from .ir import Function
 from .matrix import Block, find_matrix_products, find_outer_products
-from .schedule import needed_by, schedule
+from .schedule import Part, needed_by, schedule
 
 MAX_STRAIGHT_OPERATIONS = 300_000
 
@@ -63,13 +63,13 @@ def emit_stages(emitter: Emitter, outputs: Sequence[int], summed: bool) -> Stage
             " Write weighted sums with dot(ws, xs), which compiles to loops."
         )
 
-    def straight_stage(part: Sequence[int], block: Block) -> None:
+    def straight_stage(part: Part, block: Block) -> None:
         with block.shared.code.loop(block.groups) as group:
-            emitter.straight_line(part, block.places(group.index), lanes)
+            emitter.write_part(part, block.places(group.index), lanes)
 
     last_first: list[Callable[[Block], None]] = [partial(product.emit, emitter) for product in outer]
     for depth in reversed(range(max(level.values()) + 1)):
-        last_first += [partial(straight_stage, part) for part in emitter.parts(straight[depth])]
+        last_first += [partial(straight_stage, part) for part in reversed(emitter.parts(straight[depth]))]
         last_first += [partial(m.emit, emitter) for m in matrices if level[m.results[0]] == depth]
     functions = []
     for stage in last_first:

@@ -146,12 +146,6 @@ def _refuse(problem: str, way_out: str) -> NoReturn:
     raise TraceError(f"{problem}. {way_out}.{line}")
 
 
-def _pairwise_sum(*xs: Number) -> Number:
-    """A tree of additions, which the processor can overlap."""
-    half = len(xs) // 2
-    return _pairwise_sum(*xs[:half]) + _pairwise_sum(*xs[half:]) if half else xs[0]
-
-
 def _constant_power(x: Number, n: float) -> Number:
     """Small whole and half powers from products and a square root, many times faster than pow."""
     if abs(n) > 16 or 2 * n % 1:
@@ -164,4 +158,7 @@ def _constant_power(x: Number, n: float) -> Number:
     return x if n == 1 else _constant_power(x, n // 2) * _constant_power(x, n - n // 2)
 
 
-_BETTER_FORMULAS: dict[Op, Callable[..., Any]] = {ops.TOTAL: _pairwise_sum, ops.CONSTANT_POW: _constant_power}
+_BETTER_FORMULAS: dict[Op, Callable[..., Any]] = {
+    ops.TOTAL: lambda *xs: ops.DOT(*xs, *[1.0] * len(xs)),
+    ops.CONSTANT_POW: _constant_power,
+}

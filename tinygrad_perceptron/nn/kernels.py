@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..autodiff.collector import collector_paused
 from ..autodiff.forms import flatten
 from ..autodiff.value import Value
 from ..compiler.cache import Cache
@@ -54,6 +55,7 @@ def kernel_for(
     return kernel
 
 
+@collector_paused()
 def _trace(model: Model, purpose: Purpose, loss: Loss, y_width: int) -> tuple[RowTrace, list[int]]:
     trace = RowTrace(len(model.parameters()), model.n_inputs, y_width)
     model = model.with_parameters(trace.parameters)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from graphviz import Digraph
 
+from ..autodiff.collector import collector_paused
 from ..autodiff.value import Value
 from .dot import legend, to_dot
 from .explanation import Explanation, written_steps
@@ -16,7 +17,7 @@ from .notation import number, partial, words
 from .paths import Paths
 from .render import render
 from .scene import Scene
-from .steps import Graph, collector_paused, require_count, require_value
+from .steps import Graph, require_count, require_value
 
 FORMATS = ("svg", "png", "pdf", "dot")
 _MOST_PATHS = 4

@@ -4,13 +4,14 @@ import functools
 import itertools
 from typing import NamedTuple
 
+from ..autodiff.collector import collector_paused
 from ..autodiff.value import Value
 from .folding import BUDGET
 from .names import Names
 from .notation import ELLIPSIS, Binding, Formula, counted, number, partial, words
 from .paths import Edge, Paths
 from .slopes import slope_formula
-from .steps import Graph, Step, collector_paused, require_count, require_value, share
+from .steps import Graph, Step, require_count, require_value, share
 
 MOST_PATHS = 100
 _ENDS = 4  # a long path shows this many factors at each end, and the rest as one

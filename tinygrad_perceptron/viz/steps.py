@@ -1,10 +1,8 @@
 """The graph as a reader sees it: a copy in the engine's order, in which w·x + b or a mean is one step."""
 
-import gc
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -111,18 +109,6 @@ class Graph:
 
     def _drop(self, steps: set[Step]) -> None:
         self.steps = [step for step in self.steps if step not in steps]
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Steps form no cycles, and searching a million of them for some would take a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _copy(grads: dict[Value, float]) -> dict[Value, Step]:
