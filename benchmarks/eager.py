@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -110,7 +111,8 @@ print_row(
 
 def import_time(module):
     script = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
-    return float(subprocess.check_output([sys.executable, "-c", script]))
+    cached = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # as both are after an install
+    return float(subprocess.check_output([sys.executable, "-c", script], env=cached))
 
 
 samples = [[import_time("tinygrad_perceptron"), import_time("numpy")] for _ in range(15)]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-SUITES = ["eager", "functions", "costs", "training", "scaling"]
+SUITES = ["eager", "functions", "costs", "training", "scaling", "checkers", "drawing"]
 
 for suite in sys.argv[1:] or SUITES:
     if suite not in SUITES:

@@ -18,9 +18,7 @@ try:
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 except ImportError as error:
-    raise ImportError(
-        "the estimators need scikit-learn 1.6 or later: pip install 'tinygrad_perceptron[sklearn]'"
-    ) from error
+    raise ImportError("the estimators need scikit-learn 1.6 or later: pip install scikit-learn") from error
 
 __all__ = ["PerceptronClassifier", "PerceptronRegressor"]
 

@@ -24,7 +24,7 @@ try:
     from matplotlib.axes import Axes
     from matplotlib.ticker import MaxNLocator
 except ImportError as error:
-    raise ImportError("the plots need Matplotlib: pip install 'tinygrad_perceptron[plots]'") from error
+    raise ImportError("the plots need Matplotlib: pip install matplotlib") from error
 
 __all__ = ["activations", "cost_curve", "cost_surface", "decision_boundary"]
 

@@ -18,9 +18,9 @@ _lock = threading.RLock()
 def backward(root: Value) -> None:
     with _lock:
         order, leaves = _backpropagate(root)
-        if any(leaf._adjoint != leaf._adjoint for leaf in leaves):  # a NaN anywhere ends up in a leaf
-            raise bad_gradient(gradients(root))
         for leaf in leaves:
+            if leaf._adjoint != leaf._adjoint:  # a NaN anywhere ends up in a leaf
+                raise bad_gradient(gradients(root))
             leaf._adjoint += leaf.grad
         for node in order:
             node.grad = node._adjoint
@@ -66,7 +66,7 @@ def _unfinished_operands(node: Value, done: object) -> list[Value]:
 
 def _backpropagate(root: Value) -> tuple[list[Value], list[Value]]:
     """Leave ∂root/∂node in every node's _adjoint. Returns all the nodes, and the leaves among them."""
-    if not math.isfinite(root.data):
+    if not math.isfinite(root._data):
         raise bad_result(root)
     order, leaves = topological_order(root), []
     root._adjoint, kind = 1.0, type(root)
@@ -74,23 +74,25 @@ def _backpropagate(root: Value) -> tuple[list[Value], list[Value]]:
     # The chain rule: each operand gains the node's adjoint times the local slope, so
     # ∂root/∂operand = Σ ∂root/∂node · ∂node/∂operand. Skipping zeros lets them win over inf and NaN.
     for node in reversed(order):
-        adjoint, op = node._adjoint, node.rule
+        op, adjoint = node.rule, node._adjoint
         if op is None:
             leaves.append(node)
-        elif not adjoint:
-            pass
-        elif node._many is not None:
+            continue
+        if adjoint == 0.0:
+            continue
+        slopes = op.slopes
+        if node._many is not None:
             operands, inputs = node._many
-            for operand, slope in zip(operands, op.slopes_at(inputs)):
-                if type(operand) is kind and slope:
+            for operand, slope in zip(operands, slopes(*inputs)):
+                if type(operand) is kind and slope != 0.0:
                     operand._adjoint += adjoint * slope
         elif node._right_data is None:
-            if slope := op.slopes(node._left_data):
+            if (slope := slopes(node._left_data)) != 0.0:
                 node._left._adjoint += adjoint * slope  # type: ignore[union-attr]
         else:
-            left_slope, right_slope = op.slopes(node._left_data, node._right_data)
-            if node._left is not None and left_slope:
+            left_slope, right_slope = slopes(node._left_data, node._right_data)
+            if node._left is not None and left_slope != 0.0:
                 node._left._adjoint += adjoint * left_slope
-            if node._right is not None and right_slope:
+            if node._right is not None and right_slope != 0.0:
                 node._right._adjoint += adjoint * right_slope
     return order, leaves

@@ -106,8 +106,9 @@ def _sigmoid(x: Number) -> Number:
 
 
 def _sech_squared(x: Number) -> Number:
-    small = exp(-2.0 * abs(x))
-    return 4.0 * small / ((1.0 + small) * (1.0 + small))
+    grown = expm1(2.0 * abs(x))  # compiled code shares this with tanh
+    share = 1.0 / (grown + 2.0)  # σ(−2|x|): at most ½, so 1 − share loses nothing
+    return select(grown == math.inf, 0.0, 4.0 * share * (1.0 - share))
 
 
 sigmoid: UnaryOp = UnaryOp("sigmoid", _sigmoid, lambda x: sigmoid(x) * sigmoid(-x))

@@ -20,7 +20,7 @@ _allocate = object.__new__
 
 def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Number], Value]:
     """Value.record for two operands. Most time goes here, so it builds no tuple and calls no helper."""
-    general = operator_for(op, reflected=reflected)
+    forward, general = op.forward, operator_for(op, reflected=reflected)
 
     def method(self: Value, other: Number) -> Value:
         if type(other) is Value:
@@ -36,12 +36,13 @@ def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Number], V
         node = _allocate(Value)
         if reflected:
             node._left, node._right = other, self
-            node._left_data, node._right_data = a, b = other_data, self._data
+            node._left_data = a = other_data
+            node._right_data = b = self._data
         else:
             node._left, node._right = self, other
             node._left_data = a = self._data
             node._right_data = b = other_data
-        node._data = op.forward(a, b)
+        node._data = forward(a, b)
         node.rule = op
         node.grad = 0.0
         node.label = node._many = node._mark = None
@@ -60,6 +61,7 @@ def _comparison(compare: Callable[[float, float], bool]) -> Callable[[Value, obj
 
 
 _POWERS = {op: _operator(op) for op in (ops.POW, ops.CONSTANT_POW, ops.SQUARE)}
+_square = _POWERS[ops.SQUARE]
 
 
 class Value(Arithmetic):
@@ -125,7 +127,7 @@ class Value(Arithmetic):
 
     def __pow__(self, exponent: Number) -> Value:
         if type(exponent) is int and exponent == 2:  # by far the most common
-            return _POWERS[ops.SQUARE](self, 2.0)
+            return _square(self, 2.0)
         return _POWERS[ops.power_op(exponent)](self, exponent)
 
     def backward(self) -> None:

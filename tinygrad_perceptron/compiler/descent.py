@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .emit import Emitter
 from .native import WIDEST_VECTOR, MachineCode, Workspaces, address_of, aligned_zeros, padded, register_width
+from .part import PartWriter
 from .rows import RowKernel
 from .schedule import schedule
 from .table import Floats
@@ -34,15 +35,12 @@ def _compile(rule: UpdateRule, state_size: int, n_settings: int) -> tuple[Any, A
     weights, gradient, states, shared, length = update.parameters
     with update.loop(length, lanes) as i:
         cells = [weights.at(i.index), *[states.at(length * k + i.index) for k in range(state_size)]]
-        loaded = [
-            ((x.index,), cell.load(lanes))
-            for x, cell in zip([grad, weight, *state], [gradient.at(i.index), *cells])
-        ]
-        result = emitter.write_turn(
-            [schedule(emitter.instructions, outputs)], update.integer(0), {"shared": shared}, lanes, loaded
-        )
+        writer = PartWriter(emitter, {"shared": shared}, lanes)
+        for number, cell in zip([grad, weight, *state], [gradient.at(i.index), *cells]):
+            writer.registers[(number.index,)] = cell.load(lanes)
+        writer.write([schedule(emitter.instructions, outputs)])
         for cell, output in zip(cells, outputs):
-            cell.store(result((output,)))
+            cell.store(writer.number((output,)))
     update.finish()
 
     batches = emitter.module.function(_BATCHES, "batches")

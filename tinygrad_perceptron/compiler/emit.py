@@ -1,38 +1,16 @@
-"""Instructions as straight-line IR, in scalars or in SIMD lanes."""
+"""The module that a program becomes, and where its numbers live in memory."""
 
 import functools
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from typing import TypeAlias
+from collections.abc import Sequence
 
-from . import vector_math
-from .ir import Function, Loop, Module, Reg
+from .ir import Module, Reg
 from .native import WIDEST_VECTOR, Workspaces, padded, register_width
-from .program import DOTS, Instruction, Program
+from .program import Instruction, Program
 from .schedule import Part, parts_of
-
-Step: TypeAlias = tuple[int, ...]  # one number of a part's code, as the instruction that it is in each turn
-
-_ON_NUMBERS: dict[str, Callable[..., Reg]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "neg": operator.neg,
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": Reg.equals,
-    "ne": Reg.differs,
-    "abs": lambda x: x.intrinsic("fabs"),
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-}
-_ON_TRUTHS = {"and": operator.and_, "or": operator.or_}
-_SINKS = {"store": ("shared", Reg.store), "accumulate": ("shared", Reg.add), "keep": ("frame", Reg.store)}
 
 
 class Emitter:
-    """Writes a program's IR, and decides where its numbers live in memory.
+    """What all the parts of one program's code share.
 
     A number's home is an offset in one of three places: "shared", the workspace, holds what is the same for
     all rows; "data" holds the rows' columns; "frame" holds what is computed from them. Code is written last
@@ -95,87 +73,6 @@ class Emitter:
         """Turns of a loop must agree in their ops, and in where each operand lives."""
         instructions = [self.instructions[index] for index in order]
         return parts_of(order, [(op, *map(self.place, operands)) for op, operands, _ in instructions])
-
-    def scalar_code(self, order: Sequence[int]) -> list[Function]:
-        """Functions of the workspace that, called in turn, run instructions that do not vary by row."""
-        functions = []
-        for part in reversed(self.parts(order)):
-            code = self.module.function("ptr")
-            self.write_part(part, {"shared": code.parameters[0]}, 1)
-            functions.append(code.finish())
-        return functions[::-1]
-
-    def write_part(self, part: Part, places: Mapping[str, Reg], lanes: int) -> None:
-        code = places["shared"].code
-        with code.loop(len(part)) if len(part) > 1 else nullcontext(Loop(code.integer(0), [])) as turn:
-            self.write_turn(part, turn.index, places, lanes)
-
-    def write_turn(
-        self,
-        part: Part,
-        turn: Reg,
-        places: Mapping[str, Reg],
-        lanes: int,
-        loaded: Iterable[tuple[Step, Reg]] = (),
-    ) -> Callable[[Step], Reg]:
-        """Write one turn's instructions. Returns a function that gives the register of any of its numbers."""
-        code, registers = turn.code, dict(loaded)
-        steps: list[Step] = list(zip(*part))
-        operands_of = {step: list(zip(*[self.instructions[i].operands for i in step])) for step in steps}
-        for operands in operands_of.values():  # an earlier turn must store what a later one will load
-            for operand in operands:
-                if len(part) > 1 and operand not in operands_of:
-                    self.homes_of(operand)
-
-        def cell(place: str, offsets: Sequence[int]) -> Reg:
-            return places[place].at(code.lookup(offsets, turn))
-
-        def number(step: Step) -> Reg:
-            if step in registers:
-                found = registers[step]
-                return found.select(1.0, 0.0) if found.scalar == "i1" else found
-            constant = self._constant_in(step)
-            if constant is not None:
-                return code.literal(constant, lanes=lanes)
-            place, offsets = self.homes_of(step)
-            return (
-                cell(place, offsets).load().splat(lanes)
-                if place == "shared"
-                else cell(place, offsets).load(lanes)
-            )
-
-        def truth(step: Step) -> Reg:
-            is_test = step in registers and registers[step].scalar == "i1"
-            return registers[step] if is_test else number(step).differs(0.0)
-
-        for step, operands in operands_of.items():
-            op = self.instructions[step[0]].op
-            if op in _ON_NUMBERS:
-                registers[step] = _ON_NUMBERS[op](*map(number, operands))
-            elif op in DOTS:
-                pairs = zip(operands, operands[len(operands) // 2 :])
-                registers[step] = functools.reduce(
-                    Reg.plus, (self.product(op, number(a), number(b)) for a, b in pairs)
-                )
-            elif op in _ON_TRUTHS:
-                registers[step] = _ON_TRUTHS[op](*map(truth, operands))
-            elif op == "where":
-                registers[step] = truth(operands[0]).select(number(operands[1]), number(operands[2]))
-            elif op in _SINKS:
-                place, write = _SINKS[op]
-                write(cell(place, [self.instructions[i].position for i in step]), number(*operands))
-            else:
-                registers[step] = vector_math.call(op, *map(number, operands))
-            if not self.homes.keys().isdisjoint(step):
-                cell(*self.homes_of(step)).store(number(step))
-        return number
-
-    def _constant_in(self, step: Step) -> float | None:
-        """A constant that LLVM can fold away. Others cost less as cells of the workspace."""
-        op, _, position = self.instructions[step[0]]
-        if op == "constant" and len(set(step)) == 1 and self.program.constants[position] in (0, 1, -1, 2):
-            return self.program.constants[position]
-        return None
 
     def product(self, op: str, a: Reg, b: Reg) -> Reg:
         if op == "chain" and self.careful:

@@ -71,9 +71,9 @@ class Reg:
     def cast(self, how: str, scalar: str) -> Reg:
         return self.code.emit(scalar, self.lanes, f"{how} {self} to {typed(scalar, self.lanes)}")
 
-    def intrinsic(self, name: str, *others: Reg) -> Reg:
+    def intrinsic(self, name: str) -> Reg:
         suffix = "f64" if self.lanes == 1 else f"v{self.lanes}f64"
-        return self.code.call_external(f"llvm.{name}.{suffix}", self.lanes, self, *others)
+        return self.code.call_external(f"llvm.{name}.{suffix}", self.lanes, self)
 
     def lane(self, index: int) -> Reg:
         return (
@@ -118,6 +118,10 @@ class Reg:
     def clear(self, cells: int) -> None:
         self.code.module.declarations["memset"] = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
         self.code.lines.append(f"call void @llvm.memset.p0.i64({self}, i8 0, i64 {8 * cells}, i1 0)")
+
+    def copy(self, source: Reg, cells: Reg) -> None:
+        self.code.module.declarations["memcpy"] = "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"
+        self.code.lines.append(f"call void @llvm.memcpy.p0.p0.i64({self}, {source}, {cells * 8}, i1 0)")
 
     def prefetch(self) -> None:
         self.code.module.declarations["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"

@@ -16,6 +16,7 @@ from .arguments import Form, assemble, numbers_in, objects, split
 from .cache import Cache
 from .emit import Emitter
 from .native import MachineCode
+from .part import scalar_code
 from .schedule import schedule
 from .trace import Trace
 
@@ -92,7 +93,7 @@ class _Compiled:
         ]
         order = schedule(emitter.instructions, sinks)
         code = emitter.module.function("ptr", "run", "double")
-        for part in emitter.scalar_code(order):
+        for part in scalar_code(emitter, order):
             code.call(part, *code.parameters)
         has_derivatives = self._program.checked_values or any(
             emitter.instructions[i].op == "chain" for i in order

@@ -36,8 +36,13 @@ def packer(lanes: int) -> Callable[..., None]:
             with code.loop(width + (CACHE_LINE - 1), CACHE_LINE) as column:
                 for start in later_starts:
                     start.at(column.index.at_most(width - 1)).prefetch()
-            with code.loop(width) as column:
-                group.at(column.index * lanes).store(code.vector([s.at(column.index).load() for s in starts]))
+            if lanes == 1:
+                group.copy(starts[0], width)
+            else:
+                with code.loop(width) as column:
+                    group.at(column.index * lanes).store(
+                        code.vector([s.at(column.index).load() for s in starts])
+                    )
             group = group.at(width * lanes)
         group.store(code.vector([(p < count).select(weight, 0.0) for p in positions]))
     return MachineCode(str(code.finish().module)).function("pack", _PARAMETERS)

@@ -23,6 +23,9 @@ from .trace import Trace, Traced
 
 MAX_OPERATIONS = 1_000_000
 
+_IN_ORDER = np.arange(2**14, dtype=np.int64)  # the order of rows that are not shuffled
+_IN_ORDER_ADDRESS = _IN_ORDER.ctypes.data
+
 
 class RowTrace(Trace):
     """A trace of one row, whose numbers are `parameters`, `x` and `y`."""
@@ -96,17 +99,21 @@ class RowKernel:
         table = np.empty((len(X), self._kept)) if y is None else y
 
         def run_rows(start: int, stop: int) -> Floats:
-            workspace, order = self.workspaces.take(arguments), np.arange(start, stop, dtype=np.int64)
-            pointers = X.ctypes.data, table.ctypes.data, order.ctypes.data
-            self.function(workspace.address, *pointers, len(order), len(order), 1 / len(X))
-            sums = workspace.results.copy()
+            workspace, sums = self.workspaces.take(arguments), []
+            for first in range(start, stop, len(_IN_ORDER)):
+                count = min(stop - first, len(_IN_ORDER))
+                pointers = X[first:].ctypes.data, table[first:].ctypes.data, _IN_ORDER_ADDRESS
+                self.function(workspace.address, *pointers, count, count, 1 / len(X))
+                sums.append(workspace.results.copy())
             self.workspaces.append(workspace)
-            return sums
+            return _add_up(sums)
 
         parts = in_parts(run_rows, len(X), len(X) * self.work)
         return table if self._kept else _add_up(parts)
 
 
 def _add_up(parts: list[Floats]) -> Floats:
+    if len(parts) == 1:
+        return parts[0]
     with np.errstate(all="ignore"):  # the caller reports inf and NaN
         return functools.reduce(np.add, parts)

@@ -8,7 +8,7 @@ from .program import DOTS, SOURCES, Instruction
 
 _TERMS = 8  # a longer dot product is cut up, so that its parts overlap in the processor
 _LONGEST_PART = 300  # LLVM's time grows faster than a function's length
-_SHORTEST_LOOP = 40  # numbers pass from one turn to the next through memory, so a turn should do a lot
+_SHORTEST_LOOP = 40  # or a short run inside the user's loop would hide that loop
 _REPEATS = re.compile(rf"(.{{{_SHORTEST_LOOP},{_LONGEST_PART}}}?)\1+", re.DOTALL)
 
 # The instructions of each turn of a loop: the same ops, on other operands. Straight code has one turn.

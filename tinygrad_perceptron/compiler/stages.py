@@ -9,6 +9,7 @@ from ..autodiff.errors import TraceError
 from .emit import Emitter
 from .ir import Function
 from .matrix import Block, find_matrix_products, find_outer_products
+from .part import PartWriter, scalar_code
 from .schedule import Part, needed_by, schedule
 
 MAX_STRAIGHT_OPERATIONS = 300_000
@@ -31,11 +32,15 @@ def emit_stages(emitter: Emitter, outputs: Sequence[int], summed: bool) -> Stage
 
     outer = find_outer_products(emitter, outputs) if summed else []
     looped = {start + column for p in outer for start in p.row_starts for column in p.columns}
-    lane_sums = [position for position in range(len(outputs)) if summed and position not in looped]
+    unlooped = [position for position in range(len(outputs)) if position not in looped]
+    lane_sums = unlooped if summed and lanes > 1 else []  # a single lane adds straight into the results
     lane_sums_at = emitter.reserve(len(lane_sums) * lanes)
     if summed:
+        cells = [
+            lane_sums_at + i * lanes if lane_sums else emitter.results_at + p for i, p in enumerate(unlooped)
+        ]
         sinks = [
-            emitter.sink("accumulate", outputs[p], lane_sums_at + i * lanes) for i, p in enumerate(lane_sums)
+            emitter.sink("accumulate", outputs[position], cell) for position, cell in zip(unlooped, cells)
         ]
     else:
         sinks = [emitter.sink("keep", output, i * lanes) for i, output in enumerate(outputs)]
@@ -65,7 +70,7 @@ def emit_stages(emitter: Emitter, outputs: Sequence[int], summed: bool) -> Stage
 
     def straight_stage(part: Part, block: Block) -> None:
         with block.shared.code.loop(block.groups) as group:
-            emitter.write_part(part, block.places(group.index), lanes)
+            PartWriter(emitter, block.places(group.index), lanes).write(part)
 
     last_first: list[Callable[[Block], None]] = [partial(product.emit, emitter) for product in outer]
     for depth in reversed(range(max(level.values()) + 1)):
@@ -79,4 +84,4 @@ def emit_stages(emitter: Emitter, outputs: Sequence[int], summed: bool) -> Stage
         functions.append(code.finish())
 
     work = sum((len(instructions[index].operands) + 1) // 2 for index in order) + len(looped)
-    return Stages(emitter.scalar_code(straight[-1]), functions[::-1], lane_sums, lane_sums_at, work)
+    return Stages(scalar_code(emitter, straight[-1]), functions[::-1], lane_sums, lane_sums_at, work)

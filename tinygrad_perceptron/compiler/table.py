@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..autodiff.floats import is_number, to_float
+from .threads import in_parts
 
 Floats: TypeAlias = NDArray[np.float64]
+
+_PIECE = 2**18
 
 
 def as_table(data: Any, name: str) -> Floats:
@@ -38,14 +41,22 @@ def as_table(data: Any, name: str) -> Floats:
         table = np.vectorize(to_float)(cells)
     table = np.ascontiguousarray(table, dtype=np.float64)
 
-    usable = np.isfinite(table)
-    if isinstance(data, np.ma.MaskedArray):
-        usable &= ~np.ma.getmaskarray(data)
-    if not usable.all():
-        index = tuple(np.argwhere(~usable)[0])
+    if np.ma.is_masked(data):
+        table = np.where(data.mask, np.nan, table)
+    if not _is_finite(table.ravel()):
+        index = tuple(np.argwhere(~np.isfinite(table))[0])
         problem = "infinite" if np.isinf(table[index]) else "missing (NaN)"
         raise ValueError(f"{_place(data, name, index)} is {problem}")
     return table
+
+
+def _is_finite(cells: Floats) -> bool:
+    """A piece at a time, so that the answers stay in the cache and take no memory to speak of."""
+
+    def check(start: int, stop: int) -> bool:
+        return all(np.isfinite(cells[i : min(i + _PIECE, stop)]).all() for i in range(start, stop, _PIECE))
+
+    return all(in_parts(check, len(cells), len(cells)))
 
 
 def require_same_rows(X: Floats, y: Floats) -> None:

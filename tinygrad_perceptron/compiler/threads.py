@@ -28,6 +28,11 @@ def in_parts(task: Callable[[int, int], T], count: int, work: int) -> list[T]:
     return results
 
 
+def ahead(task: Callable[[], T], work: int) -> Callable[[], T]:
+    """Start a task on another core, if it is worth one. Call the result to get the task's."""
+    return _pool(os.getpid()).submit(task).result if work >= WORTH_A_THREAD else task
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

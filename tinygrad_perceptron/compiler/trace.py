@@ -24,7 +24,17 @@ _DETACH = UnaryOp("detach", lambda x: x, lambda x: 0.0)
 # The ops that the machine, or its maths library, has. Any other op is replaced by its forward formula.
 _NATIVE = {
     *(ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.POW, ops.DOT, ops.CHAIN, ops.where),
-    *(ops.exp, ops.expm1, ops.log, ops.log1p, ops.sqrt, ops.sin, ops.cos, ops.tan, ops.atan, ops.tanh),
+    *(
+        ops.exp,
+        ops.expm1,
+        ops.log,
+        ops.log1p,
+        ops.sqrt,
+        ops.sin,
+        ops.cos,
+        ops.tan,
+        ops.atan,
+    ),
     *(ops.erf, *_TESTS.values()),
 }
 
@@ -146,6 +156,12 @@ def _refuse(problem: str, way_out: str) -> NoReturn:
     raise TraceError(f"{problem}. {way_out}.{line}")
 
 
+def _tanh(x: Number) -> Number:
+    grown = ops.expm1(2.0 * abs(x))
+    size = ops.where(grown == math.inf, 1.0, grown / (grown + 2.0))
+    return ops.where(x < 0.0, -size, ops.where(x > 0.0, size, x))
+
+
 def _constant_power(x: Number, n: float) -> Number:
     """Small whole and half powers from products and a square root, many times faster than pow."""
     if abs(n) > 16 or 2 * n % 1:
@@ -160,5 +176,6 @@ def _constant_power(x: Number, n: float) -> Number:
 
 _BETTER_FORMULAS: dict[Op, Callable[..., Any]] = {
     ops.TOTAL: lambda *xs: ops.DOT(*xs, *[1.0] * len(xs)),
+    ops.tanh: _tanh,
     ops.CONSTANT_POW: _constant_power,
 }

@@ -42,11 +42,6 @@ def _expm1(x: Reg) -> Reg:
     return x.equals(0.0).select(x, small.times(half_scale).plus(half_scale - 0.5) * 2.0)
 
 
-def _tanh(x: Reg) -> Reg:
-    grown = _expm1(x.intrinsic("fabs").at_most(20.0) * 2.0)
-    return (grown / (grown + 2.0)).intrinsic("copysign", x)
-
-
 def _log(x: Reg) -> Reg:
     subnormal = x < 2.0**-1022
     bits = subnormal.select(x * 2.0**54, x).cast("bitcast", "i64")
@@ -91,4 +86,4 @@ def _bits(number: float) -> int:
     return int.from_bytes(struct.pack(">d", number))
 
 
-_FORMULAS = {"exp": _exp, "expm1": _expm1, "log": _log, "log1p": _log1p, "tanh": _tanh}
+_FORMULAS = {"exp": _exp, "expm1": _expm1, "log": _log, "log1p": _log1p}

@@ -56,11 +56,12 @@ def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float])
                 f" the weights cannot move. Scale the inputs, which reach {np.abs(X).max():.3g}, to about ±1:"
                 " (X - X.mean(axis=0)) / X.std(axis=0).",
             )
+        by_chance = 0.01 + min(3 * model.n_inputs / len(X), 0.1)  # few rows correlate with anything
         if loss == "rosenblatt" and len(costs) > 10:  # the rule has no slope to follow, so it wanders
             stalled = min(costs[len(costs) // 2 :]) * model.n_outputs >= spread * 0.999
         else:
             stalled = (
-                len(costs) > 10 and explained < 0.01 and costs[-1] >= 0.99 * costs[-len(costs) // 10 - 1]
+                len(costs) > 10 and explained < by_chance and costs[-1] >= 0.99 * costs[-len(costs) // 10 - 1]
             )
     if spread and stalled:
         hidden = "wider hidden layers or another seed" if isinstance(model, MLP) else "a hidden layer (MLP)"

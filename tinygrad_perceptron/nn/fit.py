@@ -1,6 +1,7 @@
 """fit: train a model by gradient descent."""
 
 import contextlib
+import itertools
 import math
 import sys
 import warnings
@@ -9,10 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..autodiff.errors import DomainError
 from ..compiler.cost import compile_cost
 from ..compiler.table import Floats
+from ..compiler.threads import ahead
 from .data import samples_for
 from .diagnosis import TrainingWarning, Trouble, diagnose, diverged
 from .kernels import weights_of
@@ -37,7 +40,7 @@ class History:
     advice: str = ""
 
     def __repr__(self) -> str:
-        costs = f"{self.costs[0]:.4g} → {self.costs[-1]:.4g}"
+        costs = f"{self.costs[0]:.4g} to {self.costs[-1]:.4g}"
         return f"<History: {self.stop_reason} after {len(self.costs) - 1} epochs, cost {costs}>"
 
 
@@ -68,24 +71,23 @@ def fit(
     y = targets_for(model, loss, y)
     epochs = count("epochs", epochs, at_least=0)
     batch_size = len(X) if batch_size is None else min(count("batch_size", batch_size), len(X))
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(None if seed is None else count("seed", seed, at_least=0))
+    orders = _orders(len(X), random, shuffle and batch_size < len(X))
     weights_of(model)
     optimizer = _optimizer_for(model, optimizer, lr)
 
     trainer = Trainer(model, loss, optimizer, X, y, batch_size)
-    costs, order = [trainer.cost], np.arange(len(X), dtype=np.int64)
+    costs = [trainer.cost]
     if not math.isfinite(trainer.cost):
         _explain_undefined_cost(model, loss, X, y)
-    ordinary_cost = max(abs(costs[0]), float(np.vdot(y, y)) / y.size, 1e-12)
+    ordinary_cost = max(abs(costs[0]), float(np.einsum("ij,ij", y, y)) / y.size, 1e-12)
     finite = True
     try:
         with _progress(epochs * len(X)) as on_rows:
             while len(costs) <= epochs and costs[-1] < 1e6 * ordinary_cost:
                 if loss == "rosenblatt" and costs[-1] == 0:
                     break
-                if shuffle and batch_size < len(X):
-                    order = random.permutation(len(X))
-                if not (finite := trainer.epoch(order, on_rows)):
+                if not (finite := trainer.epoch(next(orders), on_rows)):
                     break
                 costs.append(trainer.cost)
     finally:  # also on Ctrl-C
@@ -100,6 +102,17 @@ def fit(
         return History(costs, "converged" if costs[-1] == 0 else "completed")
     warnings.warn(trouble.advice, TrainingWarning, stacklevel=2)
     return History(costs, *trouble)
+
+
+def _orders(rows: int, random: np.random.Generator, shuffle: bool) -> Iterator[NDArray[np.int64]]:
+    """The order of the rows in each epoch. The next one is drawn while this one trains."""
+    if not shuffle:
+        yield from itertools.repeat(np.arange(rows, dtype=np.int64))
+    order = random.permutation(rows)
+    while True:
+        following = ahead(lambda: random.permutation(rows), work=50 * rows)
+        yield order.astype(np.int64, copy=False)
+        order = following()
 
 
 def _optimizer_for(model: Model, optimizer: Any, lr: float | None) -> Optimizer:

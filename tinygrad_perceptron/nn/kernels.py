@@ -1,5 +1,6 @@
 """A model's predictions, cost and gradient as machine code, shared by all models of one architecture."""
 
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from .data import inputs_for
 from .model import Model
 from .objective import Loss, sample_loss
 
-Purpose = Literal["predict", "cost", "gradient"]
+Purpose = Literal["predict", "cost", "gradient", "gradient and cost"]
 
 _kernels: Cache[RowKernel] = Cache(32)
 
@@ -33,13 +34,13 @@ def weights_of(model: Model) -> Floats:
         raise ValueError(
             "the model uses one Value as two weights, which only model(x) and backward() support"
         )
-    return np.array([parameter.data for parameter in parameters])
+    return np.fromiter(map(attrgetter("data"), parameters), np.float64, len(parameters))
 
 
 def kernel_for(
     model: Model, purpose: Purpose, loss: Loss = "", y_width: int = 0, **options: Any
 ) -> RowKernel:
-    """A "gradient" kernel gives the gradient and then the cost. The options are RowKernel's."""
+    """The options are RowKernel's."""
     architecture, traced = model.architecture(), None
     if architecture is None or callable(loss):
         # The user's code may read anything, so only its trace can say that it is unchanged.
@@ -62,5 +63,5 @@ def _trace(model: Model, purpose: Purpose, loss: Loss, y_width: int) -> tuple[Ro
     if purpose == "predict":
         return trace, [trace.index_of(output) for output in flatten(model(trace.x))]
     cost, objective = sample_loss(model, loss, trace.x, trace.y)
-    gradient = trace.share_of_gradient(objective) if purpose == "gradient" else []
-    return trace, [*gradient, trace.share_of_mean(cost)]
+    gradient = trace.share_of_gradient(objective) if "gradient" in purpose else []
+    return trace, [*gradient, trace.share_of_mean(cost)] if "cost" in purpose else gradient

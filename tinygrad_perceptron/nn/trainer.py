@@ -24,8 +24,6 @@ class Trainer:
         self._model, self._loss, self._optimizer = model, loss, optimizer
         self._X, self._y, self._batch_size = X, y, batch_size
         self._packed = PackedRows(X, y) if batch_size == len(X) else None
-        if self._packed is None:
-            self._cost_kernel = kernel_for(model, "cost", loss, y.shape[1])
         self._good = weights_of(model), np.array(optimizer.state).reshape(len(optimizer.state), -1).T
         self.cost = self._start(careful=False)
 
@@ -56,9 +54,13 @@ class Trainer:
 
     def _start(self, careful: bool) -> float:
         self._careful = careful
-        lanes = 1 if self._packed is None and self._batch_size == 1 else None  # one row cannot fill a vector
-        options = {"packed": self._packed is not None, "lanes": lanes, "careful": careful}
-        kernel = kernel_for(self._model, "gradient", self._loss, self._y.shape[1], **options)
+        model, loss, y_width = self._model, self._loss, self._y.shape[1]
+        if self._packed is None:
+            lanes = 1 if self._batch_size == 1 else None  # one row cannot fill a vector
+            kernel = kernel_for(model, "gradient", loss, y_width, lanes=lanes, careful=careful)
+            self._cost_kernel = kernel_for(model, "cost", loss, y_width, careful=careful)
+        else:
+            kernel = kernel_for(model, "gradient and cost", loss, y_width, packed=True, careful=careful)
         self._descent = Descent(kernel, self._optimizer.update, self._optimizer.settings(), *self._good)
         return self._measure()
 

@@ -1,0 +1,113 @@
+"""A part of a program as IR, in scalars or in SIMD lanes."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from . import vector_math
+from .emit import Emitter
+from .ir import Function, Reg
+from .program import DOTS
+from .schedule import Part
+
+Step: TypeAlias = tuple[int, ...]  # one number of a loop's body, as the instruction that it is in each turn
+
+_ON_NUMBERS: dict[str, Callable[..., Reg]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": Reg.equals,
+    "ne": Reg.differs,
+    "abs": lambda x: x.intrinsic("fabs"),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+}
+_ON_TRUTHS = {"and": operator.and_, "or": operator.or_}
+_SINKS = {"store": ("shared", Reg.store), "accumulate": ("shared", Reg.add), "keep": ("frame", Reg.store)}
+_FOLDED = 0.0, 1.0, -1.0, 2.0  # LLVM simplifies these away; other constants cost less in the workspace
+
+
+def scalar_code(emitter: Emitter, order: Sequence[int]) -> list[Function]:
+    """Functions of the workspace that, called in turn, run instructions that do not vary by row."""
+    functions = []
+    for part in reversed(emitter.parts(order)):
+        code = emitter.module.function("ptr")
+        PartWriter(emitter, {"shared": code.parameters[0]}, 1).write(part)
+        functions.append(code.finish())
+    return functions[::-1]
+
+
+class PartWriter:
+    def __init__(self, emitter: Emitter, places: Mapping[str, Reg], lanes: int) -> None:
+        self.emitter, self.places, self.lanes = emitter, places, lanes
+        self.code = places["shared"].code
+        self.turn = self.code.integer(0)
+        self.registers: dict[Step, Reg] = {}
+
+    def write(self, part: Part) -> None:
+        instructions = self.emitter.instructions
+        body = {step: list(zip(*[instructions[i].operands for i in step])) for step in zip(*part)}
+        if len(part) == 1:
+            self._write_body(body)
+            return
+
+        # What one turn computes for the next stays in a register. Anything older comes from memory, so it
+        # needs a home before the step that computes it is written.
+        one_turn_ago = {step[:-1]: step for step in body}
+        outside = dict.fromkeys(x for operands in body.values() for x in operands if x not in body)
+        carried = [x for x in outside if x[1:] in one_turn_ago]
+        for operand in outside:
+            if operand[1:] not in one_turn_ago:
+                self.emitter.homes_of(operand)
+        with self.code.loop(len(part), carried=[self.number(x[:1]) for x in carried]) as loop:
+            self.turn = loop.index
+            self.registers.update(zip(carried, loop.carried))
+            self._write_body(body)
+            loop.carried = [self.number(one_turn_ago[x[1:]]) for x in carried]
+
+    def _write_body(self, body: Mapping[Step, list[Step]]) -> None:
+        instructions = self.emitter.instructions
+        for step, operands in body.items():
+            op = instructions[step[0]].op
+            if op in _SINKS:
+                place, write = _SINKS[op]
+                write(self._cell(place, [instructions[i].position for i in step]), self.number(*operands))
+            else:
+                self.registers[step] = self._compute(op, operands)
+                if not self.emitter.homes.keys().isdisjoint(step):
+                    self._cell(*self.emitter.homes_of(step)).store(self.number(step))
+
+    def _compute(self, op: str, operands: list[Step]) -> Reg:
+        if op in _ON_NUMBERS:
+            return _ON_NUMBERS[op](*map(self.number, operands))
+        if op in DOTS:
+            pairs = zip(operands, operands[len(operands) // 2 :])
+            return functools.reduce(Reg.plus, (self.emitter.product(op, *map(self.number, p)) for p in pairs))
+        if op in _ON_TRUTHS:
+            result: Reg = _ON_TRUTHS[op](*map(self._truth, operands))
+            return result
+        if op == "where":
+            return self._truth(operands[0]).select(*map(self.number, operands[1:]))
+        return vector_math.call(op, *map(self.number, operands))
+
+    def number(self, step: Step) -> Reg:
+        if (found := self.registers.get(step)) is not None:
+            return found.select(1.0, 0.0) if found.scalar == "i1" else found
+        op, _, position = self.emitter.instructions[step[0]]
+        constants = self.emitter.program.constants
+        if op == "constant" and constants[position] in _FOLDED and len(set(step)) == 1:
+            return self.code.literal(constants[position], lanes=self.lanes)
+        place, offsets = self.emitter.homes_of(step)
+        cell = self._cell(place, offsets)
+        return cell.load().splat(self.lanes) if place == "shared" else cell.load(self.lanes)
+
+    def _truth(self, step: Step) -> Reg:
+        found = self.registers.get(step)
+        return found if found is not None and found.scalar == "i1" else self.number(step).differs(0.0)
+
+    def _cell(self, place: str, offsets: Sequence[int]) -> Reg:
+        return self.places[place].at(self.code.lookup(offsets, self.turn))
