@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, load_wine, make_circles
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -30,10 +30,15 @@ def test_the_defaults_are_accurate_on_raw_data(load):
 def test_without_hidden_layers_the_classifier_is_logistic_regression(load):
     X, y = load(return_X_y=True)
     ours = PerceptronClassifier(weight_decay=0.01, random_state=0).fit(X, y)
-    # Our weight decay includes the bias, so the reference gets it as one more column.
+    # Our weight decay includes the bias, so it counts as one more column.
     scaled = np.column_stack([StandardScaler().fit_transform(X), np.ones(len(X))])
-    reference = LogisticRegression(C=1 / (0.01 * len(X)), fit_intercept=False, tol=1e-10).fit(scaled, y)
-    np.testing.assert_allclose(ours.predict_proba(X), reference.predict_proba(scaled), atol=1e-3)
+    # The cost is convex, so its minimum is where the closed-form gradient vanishes.
+    model, n_classes = ours.model_, len(ours.classes_)
+    neurons = model.layers[0] if n_classes > 2 else [model]
+    weights = np.array([[p.data for p in neuron.parameters()] for neuron in neurons]).T
+    weights = np.vstack([weights[:-1] * X.std(axis=0)[:, None], weights[-1] + X.mean(axis=0) @ weights[:-1]])
+    errors = (ours.predict_proba(X) - np.eye(n_classes)[y])[:, -len(neurons) :]
+    np.testing.assert_allclose(scaled.T @ errors / len(X), -0.01 * weights, atol=1e-6)
 
 
 def test_without_hidden_layers_the_regressor_is_ridge_regression():

@@ -198,8 +198,8 @@ UNSAVABLE = {
     "one Value as two weights": changed(weights=[tp.Value(1)] * 2),
     "must be leaf Values": changed(bias=tp.Value(1) * 2),
     "assign to its .data": changed(bias=0.5),
-    "bias_label must be text": changed(bias=tp.Value(1, label=7)),
-    "b'raw' is not text": changed(bias=tp.Value(1, label=b"raw")),
+    "bias_label must be text": changed(bias=tp.Value(1).named(7)),
+    "b'raw' is not text": changed(bias=tp.Value(1).named(b"raw")),
 }
 
 

@@ -166,6 +166,7 @@ def test_all_ways_to_hold_the_data_give_the_same_result():
         (tutorial_model("sign"), [0, 1], [0, 1], {}, "unreachable", "only -1 and 1"),
         (tutorial_model("identity"), [100, 200], [200, 400], {"lr": 0.01}, "diverged", "rate.*scale"),
         (tutorial_model("identity"), [1e100, 1], [0, 0], {"batch_size": 1}, "diverged", "finite"),
+        (tutorial_model("relu"), [-2, -3], [2, 4], {}, "saturated", "dead"),
         (tutorial_model(), [200, 800], [0, 1], {}, "saturated", "Scale the inputs"),
     ],
 )

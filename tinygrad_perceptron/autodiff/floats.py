@@ -61,7 +61,7 @@ def power(a: Any, b: Any) -> Any:
 
 
 def ieee(function: Callable[[float], float], pole: float = nan) -> Callable[[float], float]:
-    """Make a `math` function give inf on overflow, -inf at its pole and NaN outside its domain."""
+    """Make a `math` function give +inf on overflow, -inf at its pole and NaN outside its domain."""
 
     def total_function(x: float) -> float:
         try:

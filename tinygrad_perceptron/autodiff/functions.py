@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 
 from . import ops
-from .floats import to_float
+from .floats import Constant, to_float
 from .op import Node, Number
 from .value import Value
 
@@ -48,7 +48,8 @@ def softmax(xs: Iterable[Number]) -> list[Number]:
 def _shift(xs: list[Number]) -> Number:
     """The largest number, if it is finite. The shift cancels out, so it needs no gradient."""
     largest = functools.reduce(ops.maximum, map(without_gradient, xs))
-    return ops.select(abs(largest) < math.inf, largest, 0.0)
+    shift = ops.select(abs(largest) < math.inf, largest, 0.0)
+    return shift if isinstance(shift, Node) else Constant(shift, "max")
 
 
 def without_gradient(x: Number) -> Number:

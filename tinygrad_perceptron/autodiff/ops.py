@@ -1,10 +1,22 @@
-"""Every op, as Op(name, forward, slopes). These are the only derivatives in the engine."""
+"""The ops, each as Op(name, forward, slopes): a formula, and its derivative by each operand.
+
+A slope is written with other ops, so it works on floats, on Values and in the compiler alike.
+"""
 
 import math
 import operator
 
 from .floats import divide, ieee, power
 from .op import Number, Op, UnaryOp
+
+# Arithmetic
+
+identity = UnaryOp("identity", lambda x: x, lambda x: 1.0)
+NEG = UnaryOp("neg", operator.neg, lambda x: -1.0)
+ADD = Op("add", operator.add, lambda a, b: (1.0, 1.0))
+SUB = Op("sub", operator.sub, lambda a, b: (1.0, -1.0))
+MUL = Op("mul", operator.mul, lambda a, b: (b, a))
+DIV = Op("div", divide, lambda a, b: (divide(1.0, b), -divide(divide(a, b), b)))  # b * b could overflow
 
 # Choices
 
@@ -29,15 +41,6 @@ maximum = Op("maximum", lambda a, b: select((a > b) | (a != a), a, b), lambda a,
 minimum = Op("minimum", lambda a, b: select((a < b) | (a != a), a, b), lambda a, b: _shares(a < b, a == b))
 relu = UnaryOp("relu", lambda x: select(x <= 0.0, 0.0, x), lambda x: select(x > 0.0, 1.0, 0.0))
 ABS = UnaryOp("abs", abs, lambda x: select(x > 0.0, 1.0, select(x < 0.0, -1.0, 0.0)))
-
-# Arithmetic
-
-identity = UnaryOp("identity", lambda x: x, lambda x: 1.0)
-NEG = UnaryOp("neg", operator.neg, lambda x: -1.0)
-ADD = Op("add", operator.add, lambda a, b: (1.0, 1.0))
-SUB = Op("sub", operator.sub, lambda a, b: (1.0, -1.0))
-MUL = Op("mul", operator.mul, lambda a, b: (b, a))
-DIV = Op("div", divide, lambda a, b: (divide(1.0, b), -divide(divide(a, b), b)))  # b * b could overflow
 
 # Sums. The operands of DOT and CHAIN are two lists of equal length, end to end.
 
@@ -82,13 +85,11 @@ def power_op(exponent: object) -> Op:
     return SQUARE if exponent == 2 else CONSTANT_POW
 
 
-# Elementary functions
+# Elementary functions. Adding 0.0 makes −0.0 positive, so that the slopes of log and sqrt at 0 are +inf.
 
 exp: UnaryOp = UnaryOp("exp", ieee(math.exp), lambda x: exp(x))
 expm1 = UnaryOp("expm1", ieee(math.expm1), lambda x: exp(x))
-log: UnaryOp = UnaryOp(
-    "log", ieee(math.log, pole=0.0), lambda x: divide(1.0, x + 0.0)
-)  # + 0.0 makes -0.0 positive
+log: UnaryOp = UnaryOp("log", ieee(math.log, pole=0.0), lambda x: divide(1.0, x + 0.0))
 log1p = UnaryOp("log1p", ieee(math.log1p, pole=-1.0), lambda x: divide(1.0, 1.0 + x))
 sqrt: UnaryOp = UnaryOp("sqrt", ieee(math.sqrt), lambda x: divide(0.5, sqrt(x) + 0.0))
 sin: UnaryOp = UnaryOp("sin", ieee(math.sin), lambda x: cos(x))
@@ -115,3 +116,13 @@ sigmoid: UnaryOp = UnaryOp("sigmoid", _sigmoid, lambda x: sigmoid(x) * sigmoid(-
 softplus = UnaryOp("softplus", lambda x: relu(x) + log1p(exp(-abs(x))), lambda x: sigmoid(x))
 tanh: UnaryOp = UnaryOp("tanh", math.tanh, lambda x: SECH_SQUARED(x))
 SECH_SQUARED: UnaryOp = UnaryOp("sech²", _sech_squared, lambda x: -2.0 * tanh(x) * SECH_SQUARED(x))
+
+# The other activations. Each passes a NaN on.
+
+step = UnaryOp("step", lambda x: select(x >= 0.0, 1.0, select(x < 0.0, 0.0, x)), lambda x: 0.0)
+sign = UnaryOp("sign", lambda x: 2.0 * step(x) - 1.0, lambda x: 0.0)
+hard_tanh = UnaryOp(
+    "hard_tanh", lambda x: maximum(minimum(x, 1.0), -1.0), lambda x: select(abs(x) < 1, 1.0, 0.0)
+)
+leaky_relu = UnaryOp("leaky_relu", lambda x: select(x > 0, x, 0.01 * x), lambda x: select(x > 0, 1.0, 0.01))
+elu = UnaryOp("elu", lambda x: select(x > 0.0, x, expm1(x)), lambda x: select(x > 0.0, 1.0, exp(x)))

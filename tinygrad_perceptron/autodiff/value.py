@@ -95,6 +95,8 @@ class Value(Arithmetic):
 
     def __init__(self, data: float, label: str | None = None) -> None:
         self._data: float = data if type(data) is float else to_float(data)
+        if label is not None and not isinstance(label, str):
+            raise TypeError(f"a Value's second argument is its label, which is text; got {label!r:.60}")
         self.grad, self.label, self.born = 0.0, label, next(clock)
         self.rule = self._left = self._right = self._many = self._mark = None
 

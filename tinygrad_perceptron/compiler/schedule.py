@@ -47,7 +47,7 @@ def schedule(instructions: list[Instruction], roots: Iterable[int], whole: Conta
 
 
 def _cut_up(instructions: list[Instruction], index: int) -> range:
-    """Make a dot product a running sum of short ones. Reranks the new instructions that it now needs."""
+    """Make a dot product a running sum of short ones. Returns the new instructions that it now needs."""
     first_new, dot = len(instructions), instructions[index]
     left, right = dot.halves()
     for start in range(0, len(left), _TERMS):

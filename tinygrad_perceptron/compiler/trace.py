@@ -23,20 +23,9 @@ _DETACH = UnaryOp("detach", lambda x: x, lambda x: 0.0)
 
 # The ops that the machine, or its maths library, has. Any other op is replaced by its forward formula.
 _NATIVE = {
-    *(ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.POW, ops.DOT, ops.CHAIN, ops.where),
-    *(
-        ops.exp,
-        ops.expm1,
-        ops.log,
-        ops.log1p,
-        ops.sqrt,
-        ops.sin,
-        ops.cos,
-        ops.tan,
-        ops.atan,
-    ),
-    *(ops.erf, *_TESTS.values()),
-}
+    ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.POW, ops.DOT, ops.CHAIN, ops.where, ops.exp,
+    ops.expm1, ops.log, ops.log1p, ops.sqrt, ops.sin, ops.cos, ops.tan, ops.atan, ops.erf, *_TESTS.values(),
+}  # fmt: skip
 
 
 class Trace:

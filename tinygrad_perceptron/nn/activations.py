@@ -5,7 +5,7 @@ from math import inf
 from typing import NamedTuple, TypeAlias
 
 from ..autodiff import ops
-from ..autodiff.op import Number, UnaryOp
+from ..autodiff.op import Number
 
 Activation: TypeAlias = str | Callable[[Number], Number]
 
@@ -18,21 +18,16 @@ class Traits(NamedTuple):
     threshold: bool = False  # has no useful slope, so it trains by Rosenblatt's rule
 
 
-def _threshold(name: str, below: float) -> Traits:
-    op = UnaryOp(name, lambda z: ops.select(z >= 0.0, 1.0, ops.select(z < 0.0, below, z)), lambda z: 0.0)
-    return Traits(op, below, 1.0, threshold=True)
-
-
 ACTIVATIONS = {
     "identity": Traits(ops.identity),
-    "step": _threshold("step", below=0.0),
-    "sign": _threshold("sign", below=-1.0),
-    "hard_tanh": Traits(lambda z: ops.maximum(ops.minimum(z, 1.0), -1.0), -1.0, 1.0),
+    "step": Traits(ops.step, 0.0, 1.0, threshold=True),
+    "sign": Traits(ops.sign, -1.0, 1.0, threshold=True),
+    "hard_tanh": Traits(ops.hard_tanh, -1.0, 1.0),
     "sigmoid": Traits(ops.sigmoid, 0.0, 1.0),
     "tanh": Traits(ops.tanh, -1.0, 1.0),
     "relu": Traits(ops.relu, 0.0, rectifier=True),
-    "leaky_relu": Traits(lambda z: ops.where(z > 0.0, z, 0.01 * z), rectifier=True),
-    "elu": Traits(lambda z: ops.where(z > 0.0, z, ops.expm1(z)), -1.0, rectifier=True),
+    "leaky_relu": Traits(ops.leaky_relu, rectifier=True),
+    "elu": Traits(ops.elu, -1.0, rectifier=True),
     "softplus": Traits(ops.softplus, 0.0, rectifier=True),
 }
 

@@ -46,6 +46,12 @@ def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float])
     rows = np.random.default_rng(0).choice(len(X), min(len(X), _SAMPLE_ROWS), replace=False)
     X, y = X[rows], y[rows]
     predictions = model.predict(X).reshape(y.shape)
+    if model.output == "relu" and y.any() and not predictions.any():
+        return Trouble(
+            "saturated",
+            "the ReLU is dead: its input is negative on every row, so its slope is 0 and the weights cannot"
+            " move. Use identity, leaky_relu or softplus as the last activation, or another seed.",
+        )
     with np.errstate(all="ignore"):
         spread = y.var(axis=0).sum()
         explained = _explained(predictions, y) if spread else float(np.allclose(predictions, y, atol=0.1))

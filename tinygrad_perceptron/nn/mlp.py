@@ -27,6 +27,8 @@ class MLP(Model):
         output: Activation = "sigmoid",
         seed: int | None = None,
     ) -> None:
+        if not isinstance(sizes, Iterable):
+            raise TypeError(f"sizes lists the inputs, then each layer, as in MLP([2, 16, 1]); got {sizes!r}")
         self.sizes = tuple(count("each of sizes", size) for size in sizes)
         if len(self.sizes) < 2:
             raise ValueError(f"sizes must list the inputs and at least one layer; got {list(self.sizes)}")
