@@ -195,3 +195,18 @@ def test_infinite_slopes_that_cancel_between_rows_raise():
 def test_bad_data_is_named(X, y, message):
     with pytest.raises(ValueError, match=message):
         tp.compile_cost(neuron_loss, X, y)
+
+
+def test_a_nan_in_a_branch_not_taken_does_not_hide_the_bad_row():
+    X = [-1.0] * 50 + [-20.0] + [1.0] * 20
+    with pytest.raises(tp.DomainError, match=r"row 50, .*log"):
+        tp.compile_cost(lambda p, x, y: tp.where(x > 0, tp.sqrt(p * x), 0) + tp.log(p + x + 5), X)(1.0)
+
+
+@pytest.mark.parametrize("loss", [tp.cross_entropy, tp.binary_cross_entropy, tp.hinge])
+def test_a_target_out_of_range_is_named(loss):
+    def row_loss(p, x, y):
+        return loss(y, logits=[p * x, 0.0] if loss is tp.cross_entropy else p * x)
+
+    with pytest.raises(ValueError, match=r"row 2, .* is 2"):
+        tp.compile_cost(row_loss, [1, 2, 3], [0, 1, 2])(1.0)

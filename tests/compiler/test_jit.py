@@ -199,3 +199,8 @@ def test_other_processes(start):
     assert pickle.loads(pickle.dumps(cube))(2.0) == 8
     with multiprocessing.get_context(start).Pool(1) as pool:
         assert pool.map_async(cube, [1.0, 3.0]).get(timeout=60) == [1, 27]
+
+
+def test_a_comparison_among_the_results_survives_an_eager_rerun():
+    slope = tp.grad(lambda x: tp.where(x > 0, tp.sqrt(x), 3 * x))
+    assert tp.jit(lambda x: (x > 0, 7, 2 * x, slope(x)))(-9.0) == (0, 7, -18, 3)

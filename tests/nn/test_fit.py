@@ -1,10 +1,13 @@
 import copy
 import itertools
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_breast_cancer, load_diabetes
 
 import tinygrad_perceptron as tp
 from tinygrad_perceptron.nn.diagnosis import TrainingWarning
@@ -14,6 +17,7 @@ XS = [-2, -1, 0, 1, 2]
 LINE = [2 * x + 1 for x in XS]
 CORNERS = [[0, 0], [0, 1], [1, 0], [1, 1]]
 XOR = [0, 1, 1, 0]
+DIABETES, CANCER = load_diabetes(return_X_y=True, scaled=False), load_breast_cancer(return_X_y=True)
 
 quietly = pytest.mark.filterwarnings("ignore::tinygrad_perceptron.nn.diagnosis.TrainingWarning")
 
@@ -167,7 +171,21 @@ def test_all_ways_to_hold_the_data_give_the_same_result():
         (tutorial_model("identity"), [100, 200], [200, 400], {"lr": 0.01}, "diverged", "rate.*scale"),
         (tutorial_model("identity"), [1e100, 1], [0, 0], {"batch_size": 1}, "diverged", "finite"),
         (tutorial_model("relu"), [-2, -3], [2, 4], {}, "saturated", "dead"),
-        (tutorial_model(), [200, 800], [0, 1], {}, "saturated", "Scale the inputs"),
+        (tutorial_model(), [200, 800], [0, 1], {}, "saturated", "scale the inputs"),
+        (
+            tp.MLP([10, 8, 1], output="identity", seed=0),
+            *DIABETES,
+            {"batch_size": 1, "seed": 0},
+            "stalled",
+            "scale",
+        ),
+        (
+            tp.MLP([30, 8, 1], seed=0),
+            *CANCER,
+            {"loss": "binary_cross_entropy"},
+            "stalled",
+            "scale the inputs",
+        ),
     ],
 )
 def test_it_says_why_it_did_not_learn(model, X, y, options, reason, remedy):
@@ -232,3 +250,23 @@ def test_ctrl_c_keeps_the_last_whole_epoch(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         tp.fit(model, XS, LINE)
     assert numbers(model) == numbers(three_epochs)
+
+
+def test_a_class_that_is_ruled_out_costs_nothing():
+    def loss(prediction, y):
+        return tp.cross_entropy(y, logits=[prediction, 0.0, -math.inf])
+
+    history = tp.fit(tp.Perceptron(1, "identity", weights=[0], bias=0), [1, -1], [0, 1], 1, loss=loss)
+    assert history.costs[0] == pytest.approx(math.log(2))
+
+
+def test_a_thread_can_train_after_the_main_one_has_ended():
+    script = """
+import threading, numpy as np, tinygrad_perceptron as tp
+def train():
+    threading.main_thread().join()
+    X = np.random.default_rng(0).normal(size=(100_000, 30))
+    print(tp.fit(tp.Perceptron(30, seed=0), X, X[:, 0] > 0, epochs=2, batch_size=64).stop_reason)
+threading.Thread(target=train).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "completed"

@@ -41,7 +41,7 @@ def test_the_tutorials_first_cost_and_gradient():
     )
 
 
-@pytest.mark.parametrize("sizes", [[3, 1, 2], [5, 23, 7, 3]])
+@pytest.mark.parametrize("sizes", [[3, 1, 2], [2, 4, 8, 2], [2, 3, 9, 3], [5, 23, 7, 3]])
 def test_an_mlp_matches_numpy(sizes):
     model, X = tp.MLP(sizes, "tanh", "softmax", seed=0), np.random.default_rng(0).normal(size=(203, sizes[0]))
     signal = X

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..autodiff.floats import is_number, to_float
-from ..autodiff.forms import is_sequence, sequence_of
+from ..autodiff.forms import flatten, is_sequence, sequence_of
 from ..autodiff.op import Node
 
 # A kind, how many numbers it holds, and what else it takes to build one.
@@ -73,6 +73,15 @@ def assemble(form: Form, numbers: NDArray[Any], start: int = 0) -> Any:
         parts.append(assemble(part, numbers, start))
         start += part[1]
     return dict(zip(details[1], parts)) if kind == "dict" else sequence_of(details[1], parts)
+
+
+def numbers_at(form: Form, x: Any) -> list[Any]:
+    """What x holds in the places where the form has numbers, even if it is an int or a bool."""
+    kind, size, details = form
+    if kind not in ("dict", "sequence"):
+        return flatten(x) if size else []
+    parts = zip(details[0], x.values() if kind == "dict" else x)
+    return [number for part_form, part in parts for number in numbers_at(part_form, part)]
 
 
 def numbers_in(pieces: list[Any]) -> list[Any]:

@@ -39,7 +39,7 @@ class Cost:
         require_same_rows(X, targets)
         self._loss, self._shapes = loss, (X.shape[1:], None if y is None else y.shape[1:])
         self._rows = PackedRows(X.reshape(len(X), -1), targets.reshape(len(X), -1 if targets.size else 0))
-        self._kernels: Cache[tuple[RowKernel, Callable[..., RowKernel] | None]] = Cache(_CACHED_FORMS)
+        self._kernels: Cache[tuple[RowKernel, Callable[[], RowKernel]]] = Cache(_CACHED_FORMS)
 
     def __call__(self, params: Any) -> tuple[float, Any]:
         pieces: list[Any] = []
@@ -47,22 +47,22 @@ class Cost:
         for piece in pieces:
             if isinstance(piece, Node):
                 raise TypeError("params must be plain numbers: for Values, pass [p.data for p in params]")
-        kernel, recompile = self._kernels.get(form) or self._compile(form)
+        kernel, careful = self._kernels.get(form) or self._compile(form)
         sums, finite = kernel.sum_packed(pieces, self._rows)
-        if not finite and recompile and np.isfinite(sums[-1]):  # perhaps a zero must win over inf or NaN
-            kernel, _ = self._kernels.keep(form, (recompile(careful=True), None))
-            sums, finite = kernel.sum_packed(pieces, self._rows)
-        if not finite and _undefined(sums):
-            self._raise_from_first_bad_row(kernel, form, pieces)
+        if not finite:  # perhaps a zero must win over inf or NaN
+            sums, _ = careful().sum_packed(pieces, self._rows)
+            if _undefined(sums):
+                self._raise_from_first_bad_row(careful(), form, pieces)
+            self._kernels.keep(form, (careful(), careful))
         return sums.item(-1), assemble(form, sums)
 
     @collector_paused()
-    def _compile(self, form: Form) -> tuple[RowKernel, Callable[..., RowKernel] | None]:
+    def _compile(self, form: Form) -> tuple[RowKernel, Callable[[], RowKernel]]:
         trace = RowTrace(form[1], *self._rows.widths)
         loss = self._row_loss(form, trace.parameters, trace.x, trace.y)
         outputs = [*trace.share_of_gradient(loss), trace.share_of_mean(loss)]
         build = functools.partial(RowKernel, trace.program, outputs, len(trace.x), packed=True)
-        return self._kernels.keep(form, (build(), build))
+        return self._kernels.keep(form, (build(), functools.cache(lambda: build(careful=True))))
 
     def _row_loss(self, form: Form, params: list[Any], x: list[Any], y: list[Any]) -> Number:
         row = [
@@ -89,8 +89,9 @@ class Cost:
         for number, x, y in zip(*self._rows.unpack(start, stop)):
             try:
                 value_and_grad(eager_loss)(numbers_in(pieces), x, y)
-            except DomainError as error:
-                raise DomainError(f"in row {number}, {error}") from None
+            except (DomainError, ValueError) as error:
+                kind = DomainError if isinstance(error, DomainError) else ValueError
+                raise kind(f"in row {number}, {error}") from None
         raise DomainError("the cost or its gradient is undefined: +inf in some rows meets -inf in others")
 
     def __reduce__(self) -> Any:

@@ -12,7 +12,7 @@ from ..autodiff.collector import collector_paused
 from ..autodiff.functions import without_gradient
 from ..autodiff.op import Node
 from ..autodiff.value import Value
-from .arguments import Form, assemble, numbers_in, objects, split
+from .arguments import Form, assemble, numbers_at, numbers_in, objects, split
 from .cache import Cache
 from .emit import Emitter
 from .native import MachineCode
@@ -71,20 +71,19 @@ class _Compiled:
         self._f = f
         self._arguments: Form = "sequence", sum(form[1] for form in forms), (forms, tuple)
         trace = Trace(MAX_OPERATIONS, "To sum a loss over the rows of a data set, use compile_cost.")
-        self._form, results = self._run_on(trace.arguments(self._arguments[1]))
+        result = self._run_on(trace.arguments(self._arguments[1]))
+        self._form = split(result, [], True)
         self._program = trace.program
-        self._outputs = [trace.index_of(number) for number in results]
+        self._outputs = [trace.index_of(number) for number in numbers_at(self._form, result)]
         self._outputs += sorted(
             (trace.program.checked_values | trace.program.checked_slopes) - {*self._outputs}
         )
         self._careful = False
         self._compile()
 
-    def _run_on(self, nodes: list[Any]) -> tuple[Form, list[Any]]:
-        pieces: list[Any] = []
+    def _run_on(self, nodes: list[Any]) -> Any:
         with np.errstate(all="ignore"):  # NumPy would warn of overflow that it sees in arrays of Values
-            result = self._f(*assemble(self._arguments, objects(nodes)))
-        return split(result, pieces, True), numbers_in(pieces)
+            return self._f(*assemble(self._arguments, objects(nodes)))
 
     def _compile(self) -> None:
         emitter = Emitter(self._program, len(self._outputs), 1, self._careful)
@@ -111,8 +110,8 @@ class _Compiled:
 
     def _run_eagerly(self, pieces: list[Any]) -> Any:
         """Something was not finite. The eager engine raises the error, or knows the right answer."""
-        _, results = self._run_on([Value(number) for number in numbers_in(pieces)])
-        numbers = [without_gradient(number) for number in results]
+        result = self._run_on([Value(number) for number in numbers_in(pieces)])
+        numbers = [without_gradient(number) for number in numbers_at(self._form, result)]
         if not self._careful and all(map(math.isfinite, numbers)):  # a zero had to win over inf or NaN
             self._careful = True
             self._compile()

@@ -55,13 +55,13 @@ class PartWriter:
             self._write_body(body)
             return
 
-        # What one turn computes for the next stays in a register. Anything older comes from memory, so it
-        # needs a home before the step that computes it is written.
+        # What one turn computes for the next stays in a register, if the first turn's number exists before
+        # the loop. Anything else comes from memory, so it needs a home before its step is written.
         one_turn_ago = {step[:-1]: step for step in body}
         outside = dict.fromkeys(x for operands in body.values() for x in operands if x not in body)
-        carried = [x for x in outside if x[1:] in one_turn_ago]
+        carried = [x for x in outside if x[1:] in one_turn_ago and x[0] not in part[0]]
         for operand in outside:
-            if operand[1:] not in one_turn_ago:
+            if operand not in carried:
                 self.emitter.homes_of(operand)
         with self.code.loop(len(part), carried=[self.number(x[:1]) for x in carried]) as loop:
             self.turn = loop.index

@@ -1,10 +1,11 @@
 """Sharing a long job between the processor's cores."""
 
+import contextlib
 import functools
 import itertools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,14 +24,17 @@ def in_parts(task: Callable[[int, int], T], count: int, work: int) -> list[T]:
     parts = list(itertools.pairwise(count * i // n_parts for i in range(n_parts + 1)))
     results = []
     for first in range(0, n_parts, threads):
-        others = [_pool(os.getpid()).submit(task, *part) for part in parts[first + 1 : first + threads]]
-        results += [task(*parts[first]), *[future.result() for future in others]]
+        others = [ahead(functools.partial(task, *part), work) for part in parts[first + 1 : first + threads]]
+        results += [task(*parts[first]), *[result() for result in others]]
     return results
 
 
 def ahead(task: Callable[[], T], work: int) -> Callable[[], T]:
     """Start a task on another core, if it is worth one. Call the result to get the task's."""
-    return _pool(os.getpid()).submit(task).result if work >= WORTH_A_THREAD else task
+    if work >= WORTH_A_THREAD:
+        with contextlib.suppress(RuntimeError):  # no new threads once the main one has ended
+            return _pool(os.getpid()).submit(task).result
+    return task
 
 
 def _cores() -> int:
@@ -38,6 +42,6 @@ def _cores() -> int:
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int) -> futures.Executor:
     """One for each process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(_cores(), thread_name_prefix="tinygrad_perceptron")
+    return futures.ThreadPoolExecutor(_cores(), thread_name_prefix="tinygrad_perceptron")

@@ -13,6 +13,7 @@ from .objective import Loss
 from .perceptron import Perceptron
 
 _SAMPLE_ROWS = 2000  # enough to judge by, however large the data
+_SCALE = "scale the inputs, as (X - X.mean(axis=0)) / X.std(axis=0) does"
 
 
 class TrainingWarning(UserWarning):
@@ -59,8 +60,7 @@ def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float])
             return Trouble(
                 "saturated",
                 "the activation is saturated: the weighted sums are so large that its slope is almost 0, and"
-                f" the weights cannot move. Scale the inputs, which reach {np.abs(X).max():.3g}, to about ±1:"
-                " (X - X.mean(axis=0)) / X.std(axis=0).",
+                f" the weights cannot move. The inputs reach {np.abs(X).max():.3g}: {_SCALE}.",
             )
         by_chance = 0.01 + min(3 * model.n_inputs / len(X), 0.1)  # few rows correlate with anything
         if loss == "rosenblatt" and len(costs) > 10:  # the rule has no slope to follow, so it wanders
@@ -69,15 +69,21 @@ def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float])
             stalled = (
                 len(costs) > 10 and explained < by_chance and costs[-1] >= 0.99 * costs[-len(costs) // 10 - 1]
             )
-    if spread and stalled:
-        hidden = "wider hidden layers or another seed" if isinstance(model, MLP) else "a hidden layer (MLP)"
-        return Trouble(
-            "stalled",
-            f"training stalled at a cost of {costs[-1]:.3g}, no better than a constant prediction. If no"
-            f" straight line separates the targets, as with XOR, {hidden} may help; otherwise try a higher"
-            " rate or more epochs.",
+    if not spread or not (stalled or (explained == 0 and len(costs) > 10)):
+        return None
+    if (largest := np.abs(X).max()) > 10:
+        remedy = (
+            f"Inputs as large as {largest:.3g} can kill neurons in one step: {_SCALE}, or lower the rate."
         )
-    return None
+    else:
+        hidden = "wider hidden layers or another seed" if isinstance(model, MLP) else "a hidden layer (MLP)"
+        remedy = (
+            f"If no straight line separates the targets, as with XOR, {hidden} may help; otherwise try"
+            " another rate or more epochs."
+        )
+    return Trouble(
+        "stalled", f"training stalled at a cost of {costs[-1]:.3g}, no better than a constant. {remedy}"
+    )
 
 
 def _unreachable(model: Model, y: Floats) -> Trouble | None:

@@ -1,11 +1,12 @@
 """Costs: each is the mean of a loss over the samples. Each also takes a single sample."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..autodiff import ops
 from ..autodiff.floats import Constant, is_number
-from ..autodiff.functions import logsumexp, mean
+from ..autodiff.functions import logsumexp, mean, total
 from ..autodiff.op import Node, Number
 from ..autodiff.sweep import sum_of_products
 from ..autodiff.value import Value
@@ -26,15 +27,15 @@ def mse(predictions: Any, targets: Any) -> Number:
 def binary_cross_entropy(targets: Any, *, logits: Any) -> Number:
     """The mean of −y log σ(z) − (1 − y) log(1 − σ(z)), for targets from 0 to 1."""
     pairs = _pairs(logits, targets)
-    _require([y for _, y in pairs], *TARGET_RULES["binary_cross_entropy"])
-    return _cost([y * ops.softplus(-z) + _as_data(1 - y, "1 − y") * ops.softplus(z) for z, y in pairs])
+    valid = _allowed([y for _, y in pairs], *TARGET_RULES["binary_cross_entropy"])
+    return _cost([y * ops.softplus(-z) + _as_data(1 - y, "1 − y") * ops.softplus(z) for z, y in pairs], valid)
 
 
 def hinge(targets: Any, *, logits: Any) -> Number:
     """The mean of max(0, 1 − y·z), for targets −1 and +1. A target of 0 counts as −1."""
     pairs = _pairs(logits, targets)
-    _require([y for _, y in pairs], *TARGET_RULES["hinge"])
-    return _cost([ops.relu(1 - _as_data(ops.where(y > 0, 1.0, -1.0), "y") * z) for z, y in pairs])
+    valid = _allowed([y for _, y in pairs], *TARGET_RULES["hinge"])
+    return _cost([ops.relu(1 - _as_data(ops.where(y > 0, 1.0, -1.0), "y") * z) for z, y in pairs], valid)
 
 
 def cross_entropy(targets: Any, *, logits: Any) -> Number:
@@ -47,11 +48,13 @@ def cross_entropy(targets: Any, *, logits: Any) -> Number:
     n_classes = shape[-1]
     shares, target_shape = _numbers(targets, "targets")
     if _squeezed(target_shape) == _squeezed(shape[:-1]):
-        _require(shares, lambda y: y in range(n_classes), f"class numbers must be 0 to {n_classes - 1}")
+        rule = f"class numbers must be 0 to {n_classes - 1}"
+        valid = _allowed(shares, lambda y: total([y == k for k in range(n_classes)]) > 0, rule)
         shares = [ops.where(y == k, 1.0, 0.0) for y in shares for k in range(n_classes)]
-    elif _squeezed(target_shape) != _squeezed(shape):
+    elif _squeezed(target_shape) == _squeezed(shape):
+        valid = _allowed(shares, *TARGET_RULES["cross_entropy"])
+    else:
         raise ValueError(f"logits of shape {shape} do not match targets of shape {target_shape}")
-    _require(shares, *TARGET_RULES["cross_entropy"])
 
     losses = []
     for start in range(0, len(scores), n_classes):
@@ -59,12 +62,12 @@ def cross_entropy(targets: Any, *, logits: Any) -> Number:
         norm = logsumexp(row)
         # A share of 0 wins over a class that is ruled out with a logit of −inf.
         losses.append(sum_of_products([(norm - z, share) for z, share in zip(row, row_shares)]))
-    return _cost(losses)
+    return _cost(losses, valid)
 
 
-def _cost(losses: list[Number]) -> Number:
+def _cost(losses: list[Number], valid: Any = True) -> Number:
     losses = [_named(loss, "L") for loss in losses]
-    return losses[0] if len(losses) == 1 else _named(mean(losses), "C")
+    return ops.select(valid, losses[0] if len(losses) == 1 else _named(mean(losses), "C"), math.nan)
 
 
 def _named(number: Number, label: str) -> Number:
@@ -104,7 +107,12 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _require(targets: list[Number], holds: Callable[[float], bool], rule: str) -> None:
+def _allowed(targets: list[Number], holds: Callable[[Number], Any], rule: str) -> Any:
+    """True, or an error. Traced targets give a test instead, and compiled code gives NaN where it fails."""
+    valid: Any = True
     for index, y in enumerate(targets):
-        if not isinstance(y, Node) and not holds(y):
+        if isinstance(test := holds(y), Node):
+            valid = test if valid is True else valid & test
+        elif not test:
             raise ValueError(f"{rule}, but target {index} is {y:g}")
+    return valid

@@ -26,6 +26,8 @@ class Trainer:
         self._packed = PackedRows(X, y) if batch_size == len(X) else None
         self._good = weights_of(model), np.array(optimizer.state).reshape(len(optimizer.state), -1).T
         self.cost = self._start(careful=False)
+        if not math.isfinite(self.cost):
+            self.cost = self._start(careful=True)
 
     def epoch(self, order: NDArray[np.int64], on_rows: Callable[[int], object]) -> bool:
         """Train on each row once. False, with nothing changed, if the numbers do not stay finite."""
