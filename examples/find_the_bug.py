@@ -29,7 +29,8 @@ def slope(out):
     return out * (1 - out)
 
 
-print("1. The tutorial's update: the weight's has ŷ for σ′ and no x, and the bias's has no σ′.\n")
+print('1. The update in the forum tutorial "An introduction to Perceptrons".')
+print("The weight's has ŷ for σ′ and no x, and the bias's has no σ′.\n")
 print(tp.gradcheck(cost, START, by_hand(lambda x, out: out, lambda out: 1.0)))
 
 print("\nWith σ′ put back, the weight has one mistake left, and the check can name it.\n")

@@ -28,7 +28,9 @@ def test_a_wrong_rule_in_any_op_is_named(name, error, monkeypatch):
         return outer(op(*operands(*x)).named("suspect"))
 
     def wrong(*xs):
-        return right(*xs) * (1 + error) if is_unary else tuple(slope * (1 + error) for slope in right(*xs))
+        if is_unary:
+            return right(*xs) * (1 + error) or error  # no factor spoils the slope of a step
+        return tuple(slope * (1 + error) for slope in right(*xs))
 
     assert tp.gradcheck(f, [0.7, 0.4])
     monkeypatch.setattr(op, "slopes", wrong)
@@ -107,7 +109,7 @@ def by_hand(term):
         (lambda x, slope: -x * slope, "has the wrong sign"),
         (lambda x, slope: x * slope / 2, "lacks a factor of 2"),
         (lambda x, slope: -x * slope / 2, "lacks a factor of 2, and has the wrong sign"),
-        (lambda x, slope: x * slope * 5, "has an extra factor of n = 5, the number of samples"),
+        (lambda x, slope: x * slope * 5, "has an extra factor of n = 5, the number of terms"),
         (lambda x, slope: x * slope * W, "has an extra factor of w = 0.7"),
         (lambda x, slope: x, "leaves out the slope of sigmoid, ∂ŷ/∂z"),
         (lambda x, slope: slope, "leaves out the slope of mul, ∂z/∂w"),
@@ -123,6 +125,25 @@ def test_no_mistake_is_named_unless_the_numbers_bear_it_out(factor):
     report = tp.gradcheck(cost, {"w": W}, by_hand(lambda x, slope: x * slope * factor))
     assert report.verdict == "fail"
     assert report.culprit is None
+
+
+@pytest.mark.parametrize(
+    ("square", "op"), [(lambda x: x * x, "mul"), (lambda x: x**2, "pow"), (lambda x: tp.dot([x], [x]), "dot")]
+)
+def test_parallel_edges_are_one_link(square, op):
+    report = tp.gradcheck(lambda x: tp.sin(square(x)), 1.3, analytic=lambda x: math.cos(x * x))
+    assert f"leaves out the slope of {op}" in str(report.culprit)
+
+
+@pytest.mark.parametrize(
+    ("factor", "mistake"), [(5, "n = 5, the number of terms."), (2.5, "n/2, with n = 5 terms.")]
+)
+def test_the_terms_of_a_formula_are_not_called_samples(factor, mistake):
+    def f(p):
+        return p[0] ** 2 + p[1] ** 2 + p[0] * p[1] + tp.sin(p[0]) + tp.cos(p[1])
+
+    claim = [factor * slope for slope in tp.grad(f)([0.3, 0.7])]
+    assert str(tp.gradcheck(f, [0.3, 0.7], claim).culprit).endswith(f"has an extra factor of {mistake}")
 
 
 def test_a_factor_in_a_function_of_floats():

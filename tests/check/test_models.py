@@ -184,3 +184,11 @@ def test_a_network_with_a_wrong_rule_stops_early(monkeypatch):
     report = tp.gradcheck(network.cost, network.parameters)
     assert report.culprit.op == "relu"
     assert "stopped early" in str(report)
+
+
+@pytest.mark.parametrize("activation", DIFFERENTIABLE)
+@pytest.mark.parametrize("kink", [-1.0, 0.0, 1.0])
+def test_the_closed_form_has_the_engines_slope_at_a_kink(activation, kink):
+    model = tp.Perceptron(1, activation, weights=[0.0], bias=kink)
+    tp.mse(model([2.0]), 3.0).backward()
+    assert tp.analytic_gradients(model, [[2.0]], [3.0]) == pytest.approx([p.grad for p in model.parameters()])

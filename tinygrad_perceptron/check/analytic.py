@@ -21,7 +21,7 @@ def _sigmoid_slope(z: float) -> float:
 # For each activation, z ↦ (ŷ, ∂ŷ/∂z). At a kink the slope is the engine's convention.
 CLOSED_FORMS: dict[str, Callable[[float], tuple[float, float]]] = {
     "identity": lambda z: (z, 1.0),
-    "hard_tanh": lambda z: (z, 1.0) if abs(z) < 1 else (math.copysign(1, z), 0.5 if abs(z) == 1 else 0.0),
+    "hard_tanh": lambda z: (z, 1.0) if abs(z) < 1 else (math.copysign(1, z), 0.0),
     "sigmoid": lambda z: (_sigmoid(z), _sigmoid_slope(z)),
     "tanh": lambda z: (math.tanh(z), 4 * _sigmoid_slope(2 * z)),
     "relu": lambda z: (z, 1.0) if z > 0 else (0.0, 0.0),

@@ -44,7 +44,7 @@ def _factors(subject: Subject) -> Iterator[tuple[str, float]]:
     yield "has the wrong sign", -1.0
     named = [("2", 2.0)]
     if subject.root is not None and (n := len(samples(subject.root))):
-        named += [(f"n = {n}, the number of samples", n), (f"n/2, with n = {n} samples", n / 2)]
+        named += [(f"n = {n}, the number of terms", n), (f"n/2, with n = {n} terms", n / 2)]
     point = subject.point
     named += [(f"{name} = {x:.10g}", x) for name, x in zip(point.names, point.numbers) if x]
     for sign, remark in ((1, ""), (-1, ", and has the wrong sign")):
@@ -60,12 +60,11 @@ def _without_each_slope(order: list[Value]) -> Iterator[tuple[str, defaultdict[V
     examples: dict[object, tuple[Value, Value]] = {}
     for node in order:
         heights[node] = 1 + max((heights[operand] for _, operand in edges(node)), default=0)
-        slopes = node.slopes
-        for position, operand in edges(node):
+        for operand, (position, slope) in _links(node).items():
             # One step of the formula has the same op and height in all samples. A dot is a single step.
             step: object = node.rule, heights[node], 0 if node.op == "dot" else position
-            links.append((node, operand, slopes[position], step))
-            if slopes[position] != 1:
+            links.append((node, operand, slope, step))
+            if slope != 1:
                 examples.setdefault(step, (node, operand))
 
     for left_out, (example, by) in list(examples.items())[: MOST_WORK // max(len(links), 1)]:
@@ -73,6 +72,16 @@ def _without_each_slope(order: list[Value]) -> Iterator[tuple[str, defaultdict[V
         for node, operand, slope, step in reversed(links):
             adjoints[operand] += adjoints[node] * (1.0 if step == left_out else slope)
         yield f"leaves out {_slope_name(example, by)}", adjoints
+
+
+def _links(node: Value) -> dict[Value, tuple[int, float]]:
+    """Each operand's first position and whole slope. By hand, x·x is one link with the slope 2x."""
+    slopes = node.slopes
+    links: dict[Value, tuple[int, float]] = {}
+    for position, operand in edges(node):
+        first, slope = links.get(operand, (position, 0.0))
+        links[operand] = first, slope + slopes[position]
+    return links
 
 
 def _slope_name(node: Value, operand: Value) -> str:
