@@ -117,3 +117,13 @@ def test_what_cannot_be_animated_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"\.html"):
         tp.animate(w).save(tmp_path / "steps.gif")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_edge_that_is_one_of_several_routes_has_its_own_symbol():
+    w = tp.Value(0.4, "w")
+    assert [frame["sentence"].split(". ")[0] for frame in tp.animate(w * w + w).frames[-4:]] == [
+        "∂f/∂(w·w) = ∂f/∂f · ∂f/∂(w·w) = 1 × 1 = 1",
+        "∂f/∂w gains ∂f/∂f · (∂f/∂w)₁: 0 + 1 × 1 = 1",
+        "∂f/∂w gains ∂f/∂(w·w) · (∂(w·w)/∂w)₁: 1 + 1 × 0.4 = 1.4",
+        "∂f/∂w gains ∂f/∂(w·w) · (∂(w·w)/∂w)₂: 1.4 + 1 × 0.4 = 1.8",
+    ]

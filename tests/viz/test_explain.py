@@ -5,6 +5,8 @@ from hypothesis import given
 from viz.pictured import graphs, neuron_loss, squeezed, tutorial_cost
 
 import tinygrad_perceptron as tp
+from tinygrad_perceptron.viz.paths import Paths
+from tinygrad_perceptron.viz.steps import Graph
 
 
 def test_one_neuron_reads_as_in_the_textbook():
@@ -119,3 +121,40 @@ def test_bad_arguments():
         tp.explain(x, x, max_paths=0)
     with pytest.raises(tp.DomainError, match="log"):
         tp.explain(tp.log(x), x)
+
+
+@pytest.mark.parametrize(
+    ("f", "symbols"),
+    [
+        (lambda w: w * w, [["(∂y/∂w)₁"], ["(∂y/∂w)₂"]]),
+        (lambda w: w * tp.Value(3, "b") + w, [["∂y/∂(w·b)", "∂(w·b)/∂w"], ["(∂y/∂w)₁"]]),
+        (lambda w: (h := tp.sin(w).named("h")) * h, [["(∂y/∂h)₁", "∂h/∂w"], ["(∂y/∂h)₂", "∂h/∂w"]]),
+        (
+            lambda w: (h := tp.sin(w).named("h")) + tp.exp(h).named("e"),
+            [["(∂y/∂h)₁", "∂h/∂w"], ["∂y/∂e", "∂e/∂h", "∂h/∂w"]],
+        ),
+    ],
+)
+def test_an_edge_that_is_one_of_several_routes_has_its_own_symbol(f, symbols):
+    w = tp.Value(0.4, "w")
+    explanation = tp.explain(f(w).named("y"), w)
+    assert [[factor.symbol.text for factor in path.factors] for path in explanation.paths] == symbols
+    assert r"}\right)_{1}" in explanation.latex()
+    assert "A numbered slope is that of one edge" in str(explanation)
+
+
+@given(graphs(most=8))
+def test_a_slope_is_numbered_just_if_its_two_ends_have_another_route(graph):
+    def routes(step, source):
+        return 1 if step is source else sum(routes(x, source) for x in step.sources)
+
+    paths = Paths(Graph(*graph, budget=35, backward=True), 20)
+    for edge in {edge for path in paths.largest for edge in path}:
+        assert bool(paths.edge_number(edge)) == (routes(edge.step, edge.source) > 1)
+
+
+def test_a_summary_of_a_sum_is_never_part_of_a_name():
+    w = tp.Value(0.4, "w")
+    explanation = tp.explain(2 * tp.tanh(tp.total([tp.sin(k * w) for k in range(2, 7)])), w)
+    assert explanation.paths[0].factors[1].symbol.text == "∂tanh(v₁)/∂v₁"
+    assert "where v₁ = sum(5 terms)" in squeezed(explanation)

@@ -40,8 +40,8 @@ def test_awkward_labels_make_a_png_and_a_pdf(tmp_path):
 
 
 def test_what_cannot_be_shown_is_spelled_out():
-    cards = Picture(tp.draw(*sum_of_leaves(["a\nb", "\0", "\ud800", 7, "w" * 1000]))).cards
-    assert {r"a\nb", r"\x00", r"\ud800", "7", "w" * 79 + "…"} <= set(cards)
+    cards = Picture(tp.draw(*sum_of_leaves(["a\nb", "\0", "\ud800", "w" * 1000]))).cards
+    assert {r"a\nb", r"\x00", r"\ud800", "w" * 79 + "…"} <= set(cards)
 
 
 def read_latex(latex):

@@ -17,10 +17,10 @@ from .dot import legend, to_dot
 from .escape import for_script
 from .folding import BUDGET, MOST_BUDGET, View, spell_out_small_neuron
 from .names import Names
-from .notation import Binding, counted, number, partial, write
+from .notation import Binding, counted, edge_slope, number, partial, write
 from .render import render
-from .scene import Card, Scene
-from .steps import Graph, require_value, share
+from .scene import Card, Link, Scene
+from .steps import Graph, has_detour, require_value, share
 
 MOST_VALUES = MOST_BUDGET // 2
 _TALLEST_INLINE, _HEIGHT_OF_CONTROLS = 600, 190  # pixels
@@ -111,7 +111,8 @@ def _backward_frames(scene: Scene) -> Iterator[Frame]:
         grads[source] += share(grads[target], slope)
         arrived[source] += 1
         waiting, after = expected[source] - arrived[source], number(grads[source]).text
-        rule = f"{symbols[target]} · {partial(names[target], names[source]).text}"
+        local = edge_slope(names[target], names[source], _edge_number(scene, link))
+        rule = f"{symbols[target]} · {local.text}"
         product = " × ".join(number(x).held(Binding.PRODUCT).text for x in (grads[target], slope))
         if expected[source] == 1:
             sentence = f"{symbols[source]} = {rule} = {product} = {after}"
@@ -120,6 +121,15 @@ def _backward_frames(scene: Scene) -> Iterator[Frame]:
             sentence += _progress(names[source].text, expected[source], waiting, source.kind == "parameter")
         cells = {f"grad{index_of(source)}": after + " + …" * bool(waiting)}
         yield Frame(phase="backward", sentence=sentence, cards=[index_of(source)], links=[index], cells=cells)
+
+
+def _edge_number(scene: Scene, link: Link) -> int:
+    """Its place among the links between its two cards, from 1; or 0 if it is the only route."""
+    assert link.target.step
+    assert link.source.step
+    parallel = [x for x in scene.links if x.source is link.source and x.target is link.target]
+    is_one_of_several = len(parallel) > 1 or has_detour(link.target.step, link.source.step)
+    return parallel.index(link) + 1 if is_one_of_several else 0
 
 
 def _progress(name: str, uses: int, waiting: int, is_leaf: bool) -> str:

@@ -76,7 +76,11 @@ def draw(
         explanation = Explanation(graph, Paths(graph, _MOST_PATHS) if is_whole else paths, scene.names)
         chain_rule = explanation.lines(brief=True)
         unseen = [step for step in explanation.definitions if step not in scene.view.named_steps]
-        notes = [f"where {', '.join(map(scene.names.definition, unseen))}"] * bool(unseen) + notes
+        notes = (
+            [f"where {', '.join(map(scene.names.definition, unseen))}"] * bool(unseen)
+            + explanation.remarks
+            + notes
+        )
     return Diagram(to_dot(scene, direction, backward, notes, chain_rule))
 
 

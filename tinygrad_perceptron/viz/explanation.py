@@ -2,13 +2,14 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..autodiff.collector import collector_paused
 from ..autodiff.value import Value
 from .folding import BUDGET
 from .names import Names
-from .notation import ELLIPSIS, Binding, Formula, counted, number, partial, words
+from .notation import ELLIPSIS, Binding, Formula, counted, edge_slope, number, partial, words
 from .paths import Edge, Paths
 from .slopes import slope_formula
 from .steps import Graph, Step, require_count, require_value, share
@@ -17,6 +18,7 @@ MOST_PATHS = 100
 _ENDS = 4  # a long path shows this many factors at each end, and the rest as one
 _BLANK, _PLUS, _EQUALS = Formula("", ""), Formula("+", "+"), Formula("=", "=")
 _TIMES, _GIVES = Formula("·", r"\cdot"), Formula("→", r"\to")
+_ON_EDGES = "A numbered slope is that of one edge, where several routes join the same two values."
 
 
 @collector_paused()
@@ -56,32 +58,40 @@ class Explanation:
     def __init__(self, graph: Graph, paths: Paths, names: Names) -> None:
         assert graph.focus is not None
         self.gradient, self.path_count, self.remainder = graph.focus.grad, paths.count, paths.remainder
-        self.paths = [Path(_factors(path, names), _product(path)) for path in paths.largest]
+        edge_number = functools.cache(paths.edge_number)
+        self.paths = [Path(_factors(path, names, edge_number), _product(path)) for path in paths.largest]
+        self._are_alike = all(_same_ops(paths.largest[0], path) for path in paths.largest[1:])
         self._subject = partial(names.of(graph.root), names.of(graph.focus))
+        symbols = [factor.symbol.text for path in self.paths for factor in path.factors]
+        self.remarks = [_ON_EDGES] if any(symbol.startswith("(∂") for symbol in symbols) else []
         mentions = [cell for line in self.lines() for cell in line.cells]
         self.definitions = {
             step: (names.of(step), names.formulas[step]) for step in names.invented_in(mentions)
         }
 
     def lines(self, *, brief: bool = False) -> list[Line]:
-        """A table whose columns line up. If `brief`, only the first path comes in symbols and formulas."""
-        written = self.paths[:1] if brief else self.paths
+        """A table whose columns line up.
+
+        If `brief`, the largest path comes first, and its symbols and formulas stand for all that are like it.
+        """
+        paths = sorted(self.paths, key=lambda path: -abs(path.product)) if brief else self.paths
+        written = paths[:1] if brief and self._are_alike else paths
         symbols = _sum("symbols", [[factor.symbol for factor in path.factors] for path in written])
         formulas = _sum("formulas", [[factor.formula for factor in path.factors] for path in written])
         if len(written) < self.path_count:
             for lines in (symbols, formulas):
                 lines[-1].cells.extend([_PLUS, ELLIPSIS])
-        lines = [*symbols, *formulas, *self._numbers()]
+        lines = [*symbols, *formulas, *self._numbers(paths)]
         lines[0].cells[0] = self._subject
         return lines
 
-    def _numbers(self) -> list[Line]:
-        products = [[number(factor.slope) for factor in path.factors] for path in self.paths]
+    def _numbers(self, paths: list[Path]) -> list[Line]:
+        products = [[number(factor.slope) for factor in path.factors] for path in paths]
         if self.path_count == 1:
             (line,) = _sum("numbers", products)
             return [Line("total", [*line.cells, _EQUALS, number(self.gradient)])]
-        notes = [[number(path.product)] for path in self.paths]
-        if unlisted := self.path_count - len(self.paths):
+        notes = [[number(path.product)] for path in paths]
+        if unlisted := self.path_count - len(paths):
             products.append([ELLIPSIS])
             notes.append([number(self.remainder), words(f"({counted(unlisted, 'more path')})")])
         lines = _sum("numbers", products)
@@ -101,6 +111,7 @@ class Explanation:
         parts += [
             rf"\text{{where }} {name.latex} = {formula.latex}" for name, formula in self.definitions.values()
         ]
+        parts += [words(remark).latex for remark in self.remarks]
         return "\\begin{array}{l}\n" + " \\\\[1.5ex]\n".join(parts) + "\n\\end{array}"
 
     def _repr_latex_(self) -> str:
@@ -111,7 +122,7 @@ class Explanation:
         widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
         table = [" ".join(map(str.center, row, widths)).rstrip() for row in rows]
         where = [f"where {name.text} = {formula.text}" for name, formula in self.definitions.values()]
-        return "\n".join(table + where)
+        return "\n".join(table + where + self.remarks)
 
 
 def written_steps(paths: Paths) -> list[Step]:
@@ -121,16 +132,21 @@ def written_steps(paths: Paths) -> list[Step]:
     return [step for edge in edges for step in (edge.step, edge.source)] + beside
 
 
-def _factors(path: list[Edge], names: Names) -> list[Factor]:
+def _factors(path: list[Edge], names: Names, edge_number: Callable[[Edge], int]) -> list[Factor]:
     def factor(edge: Edge) -> Factor:
         formula = slope_formula(names, edge.step, edge.position) or number(edge.slope)
-        return Factor(partial(names.of(edge.step), names.of(edge.source)), formula, edge.slope)
+        symbol = edge_slope(names.of(edge.step), names.of(edge.source), edge_number(edge))
+        return Factor(symbol, formula, edge.slope)
 
     if len(path) <= 2 * _ENDS + 1:
         return list(map(factor, path))
     middle = path[_ENDS:-_ENDS]
     skipped = Factor(ELLIPSIS, words(f"({counted(len(middle), 'factor')})"), _product(middle))
     return [*map(factor, path[:_ENDS]), skipped, *map(factor, path[-_ENDS:])]
+
+
+def _same_ops(a: list[Edge], b: list[Edge]) -> bool:
+    return len(a) == len(b) and all(x.step.rule is y.step.rule for x, y in zip(a, b))
 
 
 def _product(edges: list[Edge]) -> float:

@@ -13,6 +13,7 @@ from .steps import AFFINE, DOTS, MEAN, Step, terms
 
 _LONGEST_NAME, _MOST_OPS_IN_NAME = 18, 2
 _LONGEST_FORMULA = 24
+_LEFT_OUT = re.compile(rf"{ELLIPSIS.text}|\d terms?\)")  # as in a + … + z, or sum(5 terms)
 
 
 class Names:
@@ -23,6 +24,7 @@ class Names:
         self._copies: dict[int, int] = {}  # by id(), because two Constants can be equal
         self._rows: dict[Step, int] = {}
         self._number_the_copies(steps)
+        self._number_the_rows(steps)
 
         self._names: dict[Step, Formula] = {}
         self.formulas: dict[Step, Formula] = {}
@@ -46,17 +48,32 @@ class Names:
     def _is_clear(self, step: Step) -> bool:
         """Whether the step's formula is short, whole and unlike any other name."""
         formula = self.formulas[step]
-        is_taken = formula in self._names.values() or step.rule is ops.identity
-        return len(formula.text) <= _LONGEST_NAME and ELLIPSIS.text not in formula.text and not is_taken
+        is_taken = (
+            formula in self._names.values() or formula.text in self._counts or step.rule is ops.identity
+        )
+        return len(formula.text) <= _LONGEST_NAME and not _LEFT_OUT.search(formula.text) and not is_taken
 
     def _number_the_copies(self, steps: list[Step]) -> None:
         counts, copies = self._counts, self._copies
         for step in steps:
-            if step.rule in DOTS and step.operands:
-                counts[step.operands[0]] = self._rows[step] = counts[step.operands[0]] + 1
             for x in (*step.operands, step) if Constant in map(type, step.operands) else (step,):
                 if (label := getattr(x, "label", None)) and id(x) not in copies:
                     counts[label] = copies[id(x)] = counts[label] + 1
+
+    def _number_the_rows(self, steps: list[Step]) -> None:
+        """Dot products of the same data share a number. If the same weights meet it again, it is new."""
+        taken = self._counts[input_label(0)]  # the user's own x₁ keeps its numbers
+        meetings: Counter[object] = Counter()
+        rows: dict[object, int] = {}
+        for step in steps:
+            if step.rule in DOTS:
+                half = len(step.operands) // 2
+                if float in map(type, data := step.operands[half : 2 * half]):
+                    pair = step.operands[0], data
+                    meetings[pair] += 1
+                    self._rows[step] = rows.setdefault((data, meetings[pair]), taken + len(rows) + 1)
+        if taken + len(rows) == 1:
+            self._rows.clear()
 
     def _copy(self, x: Step | Constant) -> int:
         return self._copies.get(id(x), 0) if self._counts[x.label] > 1 else 0
@@ -103,7 +120,7 @@ class Names:
         if getattr(x, "label", None):
             return str(x.label), self._copy(x)
         if step.rule in DOTS and half <= position < 2 * half and type(x) is not Step:
-            return input_label(position - half), self._rows[step] * (self._counts[step.operands[0]] > 1)
+            return input_label(position - half), self._rows.get(step, 0)
         return "", 0
 
     def _formula(self, step: Step) -> Formula:

@@ -89,6 +89,16 @@ def partial(top: Formula, bottom: Formula) -> Formula:
     )
 
 
+def edge_slope(top: Formula, bottom: Formula, edge: int) -> Formula:
+    """∂top/∂bottom counts every route between the two, so an `edge` that is one of several has a number."""
+    whole = partial(top, bottom)
+    if not edge:
+        return whole
+    return Formula(
+        f"({whole.text}){str(edge).translate(SUBSCRIPT)}", rf"\left({whole.latex}\right)_{{{edge}}}"
+    )
+
+
 def call(function: str, arguments: Sequence[Formula]) -> Formula:
     head, inside = words(printable(function)), _joined(", ", arguments)
     return Formula(f"{head.text}({inside.text})", rf"{head.latex}\left({inside.latex}\right)")
@@ -108,6 +118,8 @@ def write(rule: Op, operands: Sequence[Formula]) -> Formula:
             return Formula(f"√{a.held(Binding.ATOM).text}", rf"\sqrt{{{a.latex}}}", Binding.POWER)
         case ops.sigmoid:
             return Formula(f"σ({a.text})", rf"\sigma\left({a.latex}\right)")
+        case ops.where:
+            return call(rule.name, [_test(a), *operands[1:]])
         case ops.SUB:
             return _joined(" − ", [a, b.held(Binding.QUOTIENT)], latex=" - ")
         case ops.ADD | ops.TOTAL:
@@ -137,6 +149,12 @@ def _joined(sign: str, parts: Sequence[Formula], latex: str | None = None) -> Fo
     return Formula(
         sign.join(p.text for p in parts), (latex or sign).join(p.latex for p in parts), Binding.SUM
     )
+
+
+def _test(a: Formula) -> Formula:
+    """A comparison leaves only a 0 or a 1 in the graph, which would pass for one of the choices."""
+    is_number = re.fullmatch("−?[0-9][0-9.e−]*", a.text)
+    return words(f"test: {'false' if a.text == '0' else 'true'}") if is_number else a
 
 
 def _negative(a: Formula) -> Formula:

@@ -5,7 +5,7 @@ import itertools
 import math
 from typing import Any, NamedTuple, TypeAlias
 
-from .steps import Graph, Step, share
+from .steps import Graph, Step, has_detour, share
 
 _LOG_OF_ZERO, _LOG_OF_INFINITY = -1e9, 1e3  # finite stand-ins, so that adding them gives no NaN
 
@@ -33,7 +33,7 @@ class Paths:
 
     def __init__(self, graph: Graph, most: int) -> None:
         assert graph.focus is not None
-        self.reach = _reach(graph.steps, graph.focus)
+        self._focus, self.reach = graph.focus, _reach(graph.steps, graph.focus)
         self.count = self.reach[graph.root][0]
         self._arrivals = itertools.count(1)
         self._branches: list[Branch] = [(0.0, 0, graph.root, 1.0, 0.0, None)]
@@ -43,6 +43,20 @@ class Paths:
         self.remainder = sum(
             share(product, self.reach[step][1]) for _, _, step, product, _, _ in self._branches
         )
+
+    def edge_number(self, edge: Edge) -> int:
+        """Its place among the edges between its two ends, from 1; or 0 if it is the only route."""
+        step, source, reach = edge.step, edge.source, self.reach
+        count = reach[source][0]
+        if source.uses == 1 or reach[step][0] == count < 2**53:  # no search is needed, as is usual
+            return 0
+        # Whatever depends on the source has at least as many paths to the focus.
+        is_one_of_several = (
+            source is self._focus
+            or step.operands.count(source) > 1
+            or has_detour(step, source, lambda x: x in reach and reach[x][0] >= count)
+        )
+        return step.operands[: edge.position + 1].count(source) if is_one_of_several else 0
 
     def _follow_best_branch(self, focus: Step) -> list[Edge]:
         """Go down the largest path of the best branch, and leave each turn not taken as a new branch."""

@@ -15,7 +15,7 @@ _MOST_OUTPUTS = 100
 
 
 class Sample(NamedTuple):
-    """The one that stands for all `count`."""
+    """The one that stands for all `count_of_all`."""
 
     number: int
     count_of_all: int
@@ -47,9 +47,8 @@ def _alike_terms(total: Step) -> list[Step]:
     for term in dict.fromkeys(total.sources):
         if term.rule is not None:
             kinds[term.rule, any(x.rule for x in term.sources)].append(term)
-    return max(kinds.items(), key=lambda kind: (len(kind[1]) > 1, kind[0][1], len(kind[1])), default=(0, []))[
-        1
-    ]
+    ranked = [((len(terms) > 1, is_deep, len(terms)), terms) for (_, is_deep), terms in kinds.items()]
+    return max(ranked, key=lambda entry: entry[0])[1] if ranked else []
 
 
 def _terms_per_sample(terms: list[Step]) -> int:

@@ -1,6 +1,6 @@
 """The cards and links of one view of a graph, with nothing yet about how they look."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -41,6 +41,12 @@ class Scene:
         cards = {part: self._card(part) for part in view.parts}
         self._card_of = {step: cards[view.groups.get(step, step)] for step in view.steps}
         self._data: dict[tuple[str, ...], Card] = {}
+        self._data_uses = Counter(  # by id(), because two Constants can be equal
+            id(part.operands[i])
+            for part in cards
+            if isinstance(part, Step)
+            for i in names.data_positions(part)
+        )
         self.links: list[Link] = []
         for part, card in cards.items():
             if isinstance(part, Step):
@@ -81,7 +87,10 @@ class Scene:
         listed = data if len(data) <= _MOST_DATA_LINES else data[: _MOST_DATA_LINES - 1]
         lines = [f"{self.names.operand(step, i).text} = {number(step.inputs[i]).text}" for step, i in listed]
         lines += [f"and {len(data) - len(listed):,} more"] if listed is not data else []
-        if card.kind != "group" and steps[0].rule in DOTS:  # its weights leave no room beside it
+        # Weights leave no room beside a card, and links to shared data would wind through the whole picture.
+        if card.kind != "group" and (
+            steps[0].rule in DOTS or any(self._data_uses[id(step.operands[i])] > 1 for step, i in data)
+        ):
             card.data = lines
             return
         frame = card.frame if card.frame == self.view.sample_title else ""

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -138,6 +138,19 @@ def nearest_first(root: Step) -> Iterator[Step]:
         new = [source for source in dict.fromkeys(step.sources) if source.rule and source not in seen]
         seen.update(new)
         queue += new
+
+
+def has_detour(step: Step, source: Step, may_lead_there: Callable[[Step], bool] = bool) -> bool:
+    """Whether the step also depends on this operand by way of another."""
+    seen, queue = {source}, deque([step] if source.uses > 1 else [])
+    while queue:
+        sources = (user := queue.popleft()).sources
+        if user is not step and source in sources:
+            return True
+        new = [x for x in dict.fromkeys(sources) if x not in seen and may_lead_there(x)]
+        seen.update(new)
+        queue += new
+    return False
 
 
 def terms(operands: Iterable[Number]) -> list[Number]:
