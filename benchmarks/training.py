@@ -36,7 +36,10 @@ def compare(name, X, y, make_model, options, peer):
         calls = {"ours": lambda X=new: models[-1].predict(X), "peer": lambda X=new: peer.predict_proba(X)}
         times = race(calls, rounds=5, settle=SETTLE_SECONDS)
         print_row(
-            f"… predict, {rows:,} rows", duration(times["ours"]), f"{times['peer'] / times['ours']:.1f}", ""
+            f"… predict, {rows:,} × {X.shape[1]}",
+            duration(times["ours"]),
+            f"{times['peer'] / times['ours']:.1f}",
+            "",
         )
 
 

@@ -158,3 +158,8 @@ def test_a_summary_of_a_sum_is_never_part_of_a_name():
     explanation = tp.explain(2 * tp.tanh(tp.total([tp.sin(k * w) for k in range(2, 7)])), w)
     assert explanation.paths[0].factors[1].symbol.text == "∂tanh(v₁)/∂v₁"
     assert "where v₁ = sum(5 terms)" in squeezed(explanation)
+
+
+def test_a_power_is_bracketed_so_that_it_does_not_read_as_a_second_derivative():
+    x = tp.Value(2.0, "x")
+    assert "∂y/∂(x²)" in str(tp.explain(tp.sin(x**2).named("y"), x))

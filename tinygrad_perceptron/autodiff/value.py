@@ -160,8 +160,13 @@ class Value(Arithmetic):
 
     @property
     def operands(self) -> tuple[Number, ...]:
-        nodes = self._many[0] if self._many else (self._left, self._right)
-        return tuple([node if isinstance(node, Value) else x for node, x in zip(nodes, self.inputs)])
+        if self._many:
+            return tuple([node if type(node) is Value else x for node, x in zip(*self._many)])
+        if self.rule is None:
+            return ()
+        left = self._left_data if self._left is None else self._left
+        right = self._right_data if self._right is None else self._right
+        return (left,) if right is None else (left, right)
 
     @property
     def slopes(self) -> tuple[float, ...]:

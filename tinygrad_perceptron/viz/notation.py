@@ -26,7 +26,8 @@ class Binding(IntEnum):
     QUOTIENT = 2
     PRODUCT = 3
     POWER = 4
-    ATOM = 5
+    INDEXED = 5  # a name with a raised index, such as z⁽¹⁾
+    ATOM = 6
 
 
 class Formula(NamedTuple):
@@ -79,11 +80,11 @@ def name(label: object, copy: int = 0) -> Formula:
         text, latex = text + f"({copy})".translate(SUPERSCRIPT), f"{{{latex}}}^{{({copy})}}"
     if re.search("[-−+*/·^ ]", text):
         return Formula(text, latex, Binding.SUM)
-    return Formula(text, latex, Binding.POWER if re.search("[⁰¹²³⁴-⁹]", text) else Binding.ATOM)
+    return Formula(text, latex, Binding.INDEXED if re.search("[⁰¹²³⁴-⁹]", text) else Binding.ATOM)
 
 
 def partial(top: Formula, bottom: Formula) -> Formula:
-    top, bottom = top.held(Binding.POWER), bottom.held(Binding.POWER)
+    top, bottom = top.held(Binding.INDEXED), bottom.held(Binding.INDEXED)  # ∂y/∂x² would look second-order
     return Formula(
         f"∂{top.text}/∂{bottom.text}", rf"\frac{{\partial {top.latex}}}{{\partial {bottom.latex}}}"
     )
