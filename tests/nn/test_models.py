@@ -69,6 +69,14 @@ def test_predict_sees_every_change_to_the_model():
     assert model.predict([2]) == 1
 
 
+def test_predict_notices_a_missing_weight():
+    model = tp.Perceptron(2)
+    model.predict([1, 2])
+    model.weights.pop()
+    with pytest.raises(ValueError, match="1 and 2"):
+        model.predict([1, 2])
+
+
 def test_predict_on_threads():
     X = np.random.default_rng(0).normal(size=(100_003, 20))
     np.testing.assert_allclose(

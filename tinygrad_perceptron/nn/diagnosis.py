@@ -95,7 +95,7 @@ def _unreachable(model: Model, y: Floats) -> Trouble | None:
         remedy = "Rescale the targets"
     else:
         return None
-    other = "tanh" if (y.min(), y.max()) == (-1, 1) else "identity"
+    other = "tanh" if y.min() == -1 and y.max() == 1 else "identity"
     return Trouble(
         "unreachable",
         f"the {model.output} activation {reach}, so it cannot reach targets that run from {y.min():g} to"

@@ -83,7 +83,7 @@ class Perceptron(Model):
 
     def architecture(self) -> Hashable | None:
         built_in = type(self) is Perceptron and isinstance(self._activation, str)
-        return (self.n_inputs, self._activation) if built_in else None
+        return (self.n_inputs, len(self.weights), self._activation) if built_in else None
 
     def __repr__(self) -> str:
         return f"Perceptron({self.n_inputs}, activation={self.activation!r})"
