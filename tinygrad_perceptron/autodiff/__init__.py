@@ -11,6 +11,6 @@ Read it in this order:
     transforms.py  grad, jacobian, hessian
 
 The rest supports those: op.py and arithmetic.py say what an op and a node are, floats.py makes
-Python's floats follow IEEE 754, forms.py takes arguments apart, errors.py explains a NaN, and
-collector.py spares large jobs the garbage collector.
+Python's floats follow IEEE 754, forms.py takes arguments apart, errors.py explains a NaN,
+labels.py writes indices, and collector.py spares large jobs the garbage collector.
 """

@@ -48,8 +48,12 @@ def softmax(xs: Iterable[Number]) -> list[Number]:
 def _shift(xs: list[Number]) -> Number:
     """The largest number, if it is finite. The shift cancels out, so it needs no gradient."""
     largest = functools.reduce(ops.maximum, map(without_gradient, xs))
-    shift = ops.select(abs(largest) < math.inf, largest, 0.0)
-    return shift if isinstance(shift, Node) else Constant(shift, "max")
+    return as_data(ops.select(abs(largest) < math.inf, largest, 0.0), "max")
+
+
+def as_data(number: Number, label: str) -> Number:
+    """A plain number with a name for pictures. A node stays as it is."""
+    return number if isinstance(number, Node) else Constant(number, label)
 
 
 def without_gradient(x: Number) -> Number:

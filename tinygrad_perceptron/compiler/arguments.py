@@ -84,11 +84,8 @@ def numbers_at(form: Form, x: Any) -> list[Any]:
     return [number for part_form, part in parts for number in numbers_at(part_form, part)]
 
 
-def numbers_in(pieces: list[Any]) -> list[Any]:
-    numbers: list[Any] = []
-    for piece in pieces:
-        numbers += [piece] if isinstance(piece, float | Node) else np.asarray(piece, float).tolist()
-    return numbers
+def numbers_in(pieces: list[Any]) -> list[float]:
+    return [number for piece in pieces for number in np.asarray(piece, float).ravel().tolist()]
 
 
 def objects(nodes: list[Any]) -> NDArray[np.object_]:

@@ -49,8 +49,9 @@ class Cost:
                 raise TypeError("params must be plain numbers: for Values, pass [p.data for p in params]")
         kernel, careful = self._kernels.get(form) or self._compile(form)
         sums, finite = kernel.sum_packed(pieces, self._rows)
-        if not finite:  # perhaps a zero must win over inf or NaN
-            sums, _ = careful().sum_packed(pieces, self._rows)
+        if not finite:
+            if kernel is not careful():  # perhaps a zero must win over inf or NaN
+                sums, _ = careful().sum_packed(pieces, self._rows)
             if _undefined(sums):
                 self._raise_from_first_bad_row(careful(), form, pieces)
             self._kernels.keep(form, (careful(), careful))

@@ -49,11 +49,11 @@ class Emitter:
         if op == "column":
             return "data", position * self.lanes
         if index not in self.homes:
-            place, cells = ("frame", self.lanes) if index in self.varying else ("shared", 1)
+            place = self.place(index)
             self.homes[index] = place, self.sizes[place]
             if op == "constant":
                 self._constants[self.sizes[place]] = self.program.constants[position]
-            self.sizes[place] += cells
+            self.sizes[place] += self.lanes if place == "frame" else 1
         return self.homes[index]
 
     def homes_of(self, indices: Sequence[int]) -> tuple[str, list[int]]:

@@ -76,9 +76,7 @@ class Reg:
         return self.code.call_external(f"llvm.{name}.{suffix}", self.lanes, self)
 
     def lane(self, index: int) -> Reg:
-        return (
-            self if self.lanes == 1 else self.code.emit(self.scalar, 1, f"extractelement {self}, i32 {index}")
-        )
+        return self.code.emit(self.scalar, 1, f"extractelement {self}, i32 {index}")
 
     def splat(self, lanes: int) -> Reg:
         if lanes == 1:
@@ -88,17 +86,14 @@ class Reg:
         shuffle = f"shufflevector {vector}, {vector.type} poison, <{lanes} x i32> zeroinitializer"
         return self.code.emit(self.scalar, lanes, shuffle)
 
-    def shuffle(self, other: Reg, picks: Sequence[int]) -> Reg:
-        """The picked lanes of this vector followed by the other."""
-        mask = ", ".join(f"i32 {pick}" for pick in picks)
-        return self.code.emit(
-            self.scalar, len(picks), f"shufflevector {self}, {other}, <{len(picks)} x i32> <{mask}>"
-        )
+    def pick(self, lanes: range) -> Reg:
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.code.emit(self.scalar, len(lanes), f"shufflevector {self}, {self}, {mask}")
 
     def sum_of_lanes(self) -> Reg:
         total = self
         while (half := total.lanes // 2) > 1:
-            total = total.shuffle(total, range(half)) + total.shuffle(total, range(half, 2 * half))
+            total = total.pick(range(half)) + total.pick(range(half, 2 * half))
         return total if total.lanes == 1 else total.lane(0) + total.lane(1)
 
     # Pointers. Offsets count 8-byte cells.

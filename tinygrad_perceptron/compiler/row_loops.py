@@ -21,7 +21,6 @@ class RowLoops:
         self.frame_size = (emitter.sizes["frame"] // self.lanes | 1) * self.lanes
         self.groups = max(1, min(_BLOCK_CELLS // (self.frame_size + self.group_size), _MAX_GROUPS))
         self.frames_at = emitter.reserve(self.groups * self.frame_size)
-        self.staging_at = emitter.reserve(self.groups * self.group_size)
 
     def emit_packed(self) -> None:
         """Sum over rows that are already packed."""
@@ -39,10 +38,8 @@ class RowLoops:
         code = self.emitter.module.function(GATHERED, "gathered")
         shared, X, y, order, count, known, weight = code.parameters
         lanes, y_width = self.lanes, self.emitter.program.n_columns - x_width - 1
-        pack, staging = (
-            code.integer(address_of(packer(lanes))).cast("inttoptr", "ptr"),
-            shared.at(self.staging_at),
-        )
+        pack = code.integer(address_of(packer(lanes))).cast("inttoptr", "ptr")
+        staging = shared.at(self.emitter.reserve(self.groups * self.group_size))
         self._begin(code, shared)
         with code.loop(count, self.groups * lanes) as first:
             rows, n_rows = order.at(first.index), (count - first.index).at_most(self.groups * lanes)

@@ -62,15 +62,17 @@ def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float])
                 "the activation is saturated: the weighted sums are so large that its slope is almost 0, and"
                 f" the weights cannot move. The inputs reach {np.abs(X).max():.3g}: {_SCALE}.",
             )
-        by_chance = 0.01 + min(3 * model.n_inputs / len(X), 0.1)  # few rows correlate with anything
-        if loss == "rosenblatt" and len(costs) > 10:  # the rule has no slope to follow, so it wanders
-            stalled = min(costs[len(costs) // 2 :]) * model.n_outputs >= spread * 0.999
-        else:
-            stalled = (
-                len(costs) > 10 and explained < by_chance and costs[-1] >= 0.99 * costs[-len(costs) // 10 - 1]
-            )
-    if not spread or not (stalled or (explained == 0 and len(costs) > 10)):
+    if not spread or len(costs) <= 10:
         return None
+    if loss == "rosenblatt":  # the rule has no slope to follow, so it wanders
+        stalled = min(costs[len(costs) // 2 :]) * model.n_outputs >= spread * 0.999
+    else:
+        by_chance = 0.01 + min(3 * model.n_inputs / len(X), 0.1)  # few rows correlate with anything
+        stalled = explained < by_chance and costs[-1] >= 0.99 * costs[-len(costs) // 10 - 1]
+    return _stall(model, X, costs[-1]) if stalled or explained == 0 else None
+
+
+def _stall(model: Model, X: Floats, cost: float) -> Trouble:
     if (largest := np.abs(X).max()) > 10:
         remedy = (
             f"Inputs as large as {largest:.3g} can kill neurons in one step: {_SCALE}, or lower the rate."
@@ -82,7 +84,7 @@ def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float])
             " another rate or more epochs."
         )
     return Trouble(
-        "stalled", f"training stalled at a cost of {costs[-1]:.3g}, no better than a constant. {remedy}"
+        "stalled", f"training stalled at a cost of {cost:.3g}, no better than a constant. {remedy}"
     )
 
 

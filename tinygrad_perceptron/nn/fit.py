@@ -73,13 +73,13 @@ def fit(
     batch_size = len(X) if batch_size is None else min(count("batch_size", batch_size), len(X))
     random = np.random.default_rng(None if seed is None else count("seed", seed, at_least=0))
     orders = _orders(len(X), random, shuffle and batch_size < len(X))
-    weights_of(model)
+    weights = weights_of(model)
     optimizer = _optimizer_for(model, optimizer, lr)
 
-    trainer = Trainer(model, loss, optimizer, X, y, batch_size)
+    trainer = Trainer(model, weights, loss, optimizer, X, y, batch_size)
     costs = [trainer.cost]
     if not math.isfinite(trainer.cost):
-        _explain_undefined_cost(model, loss, X, y)
+        _explain_undefined_cost(model, weights, loss, X, y)
     ordinary_cost = max(abs(costs[0]), float(np.einsum("ij,ij", y, y)) / y.size, 1e-12)
     finite = True
     try:
@@ -129,13 +129,13 @@ def _optimizer_for(model: Model, optimizer: Any, lr: float | None) -> Optimizer:
     return made
 
 
-def _explain_undefined_cost(model: Model, loss: Loss, X: Floats, y: Floats) -> None:
+def _explain_undefined_cost(model: Model, weights: Floats, loss: Loss, X: Floats, y: Floats) -> None:
     """Raise the DomainError that names the row and the op."""
 
-    def row_loss(weights: Any, x: Any, target: Any) -> Any:
-        return sample_loss(model.with_parameters(weights), loss, list(x), list(target))[0]
+    def row_loss(numbers: Any, x: Any, target: Any) -> Any:
+        return sample_loss(model.with_parameters(numbers), loss, list(x), list(target))[0]
 
-    compile_cost(row_loss, X, y)(weights_of(model))
+    compile_cost(row_loss, X, y)(weights)
     raise DomainError("the cost is not finite at the model's present weights")
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..autodiff import ops
-from ..autodiff.floats import Constant, is_number
-from ..autodiff.functions import logsumexp, mean, total
+from ..autodiff.floats import is_number
+from ..autodiff.functions import as_data, logsumexp, mean, total
 from ..autodiff.op import Node, Number
 from ..autodiff.sweep import sum_of_products
 from ..autodiff.value import Value
@@ -28,14 +28,14 @@ def binary_cross_entropy(targets: Any, *, logits: Any) -> Number:
     """The mean of −y log σ(z) − (1 − y) log(1 − σ(z)), for targets from 0 to 1."""
     pairs = _pairs(logits, targets)
     valid = _allowed([y for _, y in pairs], *TARGET_RULES["binary_cross_entropy"])
-    return _cost([y * ops.softplus(-z) + _as_data(1 - y, "1 − y") * ops.softplus(z) for z, y in pairs], valid)
+    return _cost([y * ops.softplus(-z) + as_data(1 - y, "1 − y") * ops.softplus(z) for z, y in pairs], valid)
 
 
 def hinge(targets: Any, *, logits: Any) -> Number:
     """The mean of max(0, 1 − y·z), for targets −1 and +1. A target of 0 counts as −1."""
     pairs = _pairs(logits, targets)
     valid = _allowed([y for _, y in pairs], *TARGET_RULES["hinge"])
-    return _cost([ops.relu(1 - _as_data(ops.where(y > 0, 1.0, -1.0), "y") * z) for z, y in pairs], valid)
+    return _cost([ops.relu(1 - as_data(ops.where(y > 0, 1.0, -1.0), "y") * z) for z, y in pairs], valid)
 
 
 def cross_entropy(targets: Any, *, logits: Any) -> Number:
@@ -74,16 +74,12 @@ def _named(number: Number, label: str) -> Number:
     return number.named(label) if isinstance(number, Value) else number
 
 
-def _as_data(number: Number, label: str) -> Number:
-    return number if isinstance(number, Node) else Constant(number, label)
-
-
 def _pairs(outputs: Any, targets: Any) -> list[tuple[Number, Number]]:
     """Match outputs with targets one to one. Nothing is broadcast, so a column and a flat list are alike."""
     (outputs, shape), (targets, target_shape) = _numbers(outputs, "predictions"), _numbers(targets, "targets")
     if _squeezed(shape) != _squeezed(target_shape):
         raise ValueError(f"predictions of shape {shape} do not match targets of shape {target_shape}")
-    return [(out, _as_data(y, "y")) for out, y in zip(outputs, targets)]
+    return [(out, as_data(y, "y")) for out, y in zip(outputs, targets)]
 
 
 def _numbers(x: Any, name: str) -> tuple[list[Number], tuple[int, ...]]:

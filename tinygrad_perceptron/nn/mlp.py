@@ -6,12 +6,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from ..autodiff.functions import softmax
+from ..autodiff.labels import SUPERSCRIPT
 from ..autodiff.value import Value
 from .activations import Activation, canonical, traits
 from .model import Model, count
 from .perceptron import Perceptron, random_source, subscript
-
-SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class MLP(Model):
@@ -51,7 +50,7 @@ class MLP(Model):
     def _name_the_neurons(self) -> None:
         for depth, layer in enumerate(self.layers, start=1):
             for position, neuron in enumerate(layer, start=1):
-                index = str(depth).translate(SUPERSCRIPTS) + subscript(position)
+                index = str(depth).translate(SUPERSCRIPT) + subscript(position)
                 for i, weight in enumerate(neuron.weights, start=1):
                     weight.label = f"w{index},{subscript(i)}"
                 neuron.bias.label = f"b{index}"

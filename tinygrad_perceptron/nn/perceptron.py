@@ -6,16 +6,15 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from ..autodiff.functions import dot
+from ..autodiff.labels import SUBSCRIPT
 from ..autodiff.op import Node, Number
 from ..autodiff.value import Value
 from .activations import Activation, canonical, traits
 from .model import Model, count
 
-SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-
 
 def subscript(number: int) -> str:
-    return str(number).translate(SUBSCRIPTS)
+    return str(number).translate(SUBSCRIPT)
 
 
 def random_source(seed: int | None) -> random.Random:

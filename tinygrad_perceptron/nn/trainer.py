@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..compiler.descent import Descent
 from ..compiler.packing import PackedRows
 from ..compiler.table import Floats
-from .kernels import kernel_for, weights_of
+from .kernels import kernel_for
 from .model import Model
 from .objective import Loss
 from .optimizers import Optimizer
@@ -19,12 +19,19 @@ class Trainer:
     """It always holds the weights and the `cost` of the last epoch that ended with finite numbers."""
 
     def __init__(
-        self, model: Model, loss: Loss, optimizer: Optimizer, X: Floats, y: Floats, batch_size: int
+        self,
+        model: Model,
+        weights: Floats,
+        loss: Loss,
+        optimizer: Optimizer,
+        X: Floats,
+        y: Floats,
+        batch_size: int,
     ) -> None:
         self._model, self._loss, self._optimizer = model, loss, optimizer
         self._X, self._y, self._batch_size = X, y, batch_size
         self._packed = PackedRows(X, y) if batch_size == len(X) else None
-        self._good = weights_of(model), np.array(optimizer.state).reshape(len(optimizer.state), -1).T
+        self._good = weights, np.array(optimizer.state).reshape(len(optimizer.state), -1).T
         self.cost = self._start(careful=False)
         if not math.isfinite(self.cost):
             self.cost = self._start(careful=True)

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ..autodiff import ops
 from ..autodiff.floats import Constant
-from .notation import ELLIPSIS, SUBSCRIPT, Formula, added, call, counted, name, number, words, write
+from ..autodiff.labels import SUBSCRIPT
+from .notation import ELLIPSIS, Formula, added, call, counted, name, number, words, write
 from .steps import AFFINE, DOTS, MEAN, Step, terms
 
 _LONGEST_NAME, _MOST_OPS_IN_NAME = 18, 2

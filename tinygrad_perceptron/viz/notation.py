@@ -7,12 +7,11 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ..autodiff import ops
+from ..autodiff.labels import SUBSCRIPT, SUPERSCRIPT
 from ..autodiff.op import Op
 from .escape import for_latex, printable
 from .steps import AFFINE, MEAN, factor_pairs
 
-SUBSCRIPT = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-SUPERSCRIPT = str.maketrans("0123456789−()", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾")
 _PLAIN_DIGITS = str.maketrans("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789" * 2)
 _SYMBOL = re.compile("([A-Za-zŷ])([⁰¹²³⁴-⁹]*)([₀-₉]+(?:,[₀-₉]+)*)?")
 _MOST_TERMS = 6

@@ -6,9 +6,10 @@ from typing import Any
 
 from ..autodiff import ops
 from ..autodiff.arithmetic import Arithmetic
+from ..autodiff.labels import SUBSCRIPT
 from ..autodiff.op import Number, Op
 from .names import Names
-from .notation import ELLIPSIS, POWERS, SUBSCRIPT, Formula, call, number, write
+from .notation import ELLIPSIS, POWERS, Formula, call, number, write
 from .steps import Step
 
 _LONGEST_FORMULA = 200
