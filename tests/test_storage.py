@@ -120,7 +120,7 @@ BAD_FILES = {
     "nested too deeply": b"[" * 1_000_000,
     "not a saved model": b'{"weights": [1, 2]}',
     'lacks "format"': b"[1, 2]",
-    "version 2; this release reads 1: upgrade": edited('"version": 1', '"version": 2, "new": 0'),
+    "version 3; this release reads 1 and 2: upgrade": edited('"version": 1', '"version": 3, "new": 0'),
     "version must be 1": edited('"version": 1', '"version": 0'),
     "version must be a finite number, but is True": edited('"version": 1', '"version": true'),
     "model must be 'Perceptron' or 'MLP'": edited('"MLP"', '"os.system"'),
@@ -189,13 +189,8 @@ def changed(**attributes):
 
 
 UNSAVABLE = {
-    "your own function": tp.Perceptron(1, tp.sin),
-    "holds no code: use a built-in": changed(activation=lambda z: z),
-    "Neuron is a subclass": Neuron(1),
-    "Network is a subclass": Network([1, 1]),
     r"neuron.weights\[1\] must be a finite number": tp.Perceptron(2, weights=[0, math.inf]),
     r"layers\[0\]\[1\].bias must be a finite number": changed(bias=tp.Value(math.nan)),
-    "one Value as two weights": changed(weights=[tp.Value(1)] * 2),
     "must be leaf Values": changed(bias=tp.Value(1) * 2),
     "assign to its .data": changed(bias=0.5),
     "bias_label must be text": changed(bias=tp.Value(1).named(7)),
@@ -212,8 +207,30 @@ def test_a_model_that_cannot_be_saved_whole_leaves_the_file_alone(path, cause):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: tp.Perceptron(2, tp.sin),
+        lambda: changed(activation=lambda z: z),
+        lambda: changed(weights=[tp.Value(1)] * 2),
+        lambda: changed(gain=tp.Value(1)),
+        lambda: Neuron(2),
+        lambda: Network([2, 1]),
+    ],
+)
+def test_a_network_that_version_1_cannot_describe_loads_into_a_new_one(path, build):
+    model = build()
+    for position, parameter in enumerate(model.parameters()):
+        parameter.data = position / 7
+    tp.save(model, path)
+    with pytest.raises(ValueError, match=r"none of its code.*into=model"):
+        tp.load(path)
+    loaded = tp.load(path, into=build())
+    assert [p.data for p in loaded.parameters()] == [p.data for p in model.parameters()]
+
+
 def test_swapped_arguments_are_refused(path):
-    with pytest.raises(TypeError, match="first argument"):
+    with pytest.raises(TypeError, match="needs a model.*but got .*Path"):
         tp.save(path, tp.Perceptron(1))
 
 

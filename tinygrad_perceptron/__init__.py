@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from .autodiff.errors import DomainError, TraceError
 from .autodiff.floats import Constant
-from .autodiff.functions import dot, logsumexp, mean, softmax, total
+from .autodiff.functions import dot, logsumexp, mean, softmax, take, total
 from .autodiff.ops import (
     atan,
     cos,
@@ -33,6 +33,7 @@ from .autodiff.transforms import grad, hessian, jacobian, value_and_grad
 from .autodiff.value import Value
 from .nn.losses import binary_cross_entropy, cross_entropy, hinge, mse
 from .nn.mlp import MLP
+from .nn.module import Module
 from .nn.optimizers import SGD, Adam
 from .nn.perceptron import Perceptron
 
@@ -75,10 +76,10 @@ else:
 
 
 __all__ = [
-    "MLP", "SGD", "Adam", "Constant", "DomainError", "Perceptron", "TraceError", "Value",
+    "MLP", "SGD", "Adam", "Constant", "DomainError", "Module", "Perceptron", "TraceError", "Value",
     "analytic_gradients", "animate", "assert_gradients", "atan", "binary_cross_entropy", "check_perceptron",
     "compile_cost", "cos", "cross_entropy", "dot", "draw", "erf", "exp", "explain", "expm1", "fit", "grad",
     "gradcheck", "hessian", "hinge", "jacobian", "jit", "load", "log", "log1p", "logsumexp", "maximum",
     "mean", "minimum", "mse", "primitive", "relu", "save", "sigmoid", "sin", "softmax", "softplus", "sqrt",
-    "tan", "tanh", "total", "value_and_grad", "where",
+    "take", "tan", "tanh", "total", "value_and_grad", "where",
 ]  # fmt: skip

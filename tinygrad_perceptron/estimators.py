@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from .compiler.table import Floats, as_table
+from .compiler import Floats, as_table
 from .nn.activations import Activation, canonical
 from .nn.fit import fit
 from .nn.mlp import MLP
-from .nn.model import count
+from .nn.module import count
 from .nn.optimizers import Adam
 from .nn.perceptron import Perceptron
 

@@ -6,18 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .autodiff.op import Number
 from .autodiff.transforms import value_and_grad
-from .compiler.cost import compile_cost
-from .compiler.table import Floats
+from .compiler import Descent, Floats, Point, Rule
 from .nn.activations import ACTIVATIONS, Activation, canonical, traits
-from .nn.data import inputs_for, samples_for
+from .nn.data import inputs_for, predict, samples_for
 from .nn.fit import History
-from .nn.kernels import weights_of
-from .nn.model import Model, count
-from .nn.objective import Loss, loss_for, sample_loss, targets_for
-from .nn.optimizers import setting
-from .nn.perceptron import Perceptron
+from .nn.module import count
+from .nn.objective import Loss, compile_objective, loss_for, require_targets
+from .nn.optimizers import SGD, setting
+from .nn.perceptron import Network, Perceptron
 
 try:
     from matplotlib import pyplot as plt
@@ -36,32 +33,43 @@ def cost_curve(history: History, *, label: str | None = None, ax: Axes | None = 
     if not isinstance(history, History):
         raise TypeError(f"cost_curve needs the history that fit returned, got {history!r:.60}")
     ax = ax or _new_axes()
-    ax.plot(history.costs, label=label, marker="." if len(history.costs) <= 30 else "")
+    ax.plot(
+        history.costs,
+        label=label or ("training" if history.validation_costs else None),
+        marker="." if len(history.costs) <= 30 else "",
+    )
+    if history.validation_costs:
+        name = f"{label}, validation" if label else "validation"
+        ax.plot(history.validation_costs, "--", color=ax.lines[-1].get_color(), label=name)
     costs = np.concatenate([np.asarray(line.get_ydata()) for line in ax.lines])  # earlier runs count too
     scale = "log" if 0 < costs.min() < costs.max() / 100 else "linear"
     ax.set(xlabel="epoch", ylabel="cost", yscale=scale)
     ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-    if label:
+    if label or history.validation_costs:
         ax.legend()
     return ax
 
 
 def decision_boundary(
-    model: Model, X: Any, y: Any, *, threshold: float | None = None, ax: Axes | None = None
+    model: Any, X: Any, y: Any, *, threshold: float | None = None, ax: Axes | None = None
 ) -> Axes:
     """The samples, over the regions that a model of two inputs gives to each class.
 
     y holds labels, whose sorted order is the order of the classes, or one-hot rows. One output is cut at
     `threshold`: by default the middle of the activation's range or, if that is unbounded, of the targets.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"decision_boundary needs a Perceptron, an MLP or a .model_, got {model!r:.60}")
-    if model.n_inputs != 2:
-        raise ValueError(f"a decision boundary needs a model of 2 inputs, but this one has {model.n_inputs}")
-    points = inputs_for(model, X)
-    labels, classes = _labels_and_classes(y, len(points), max(model.n_outputs, 2))
-    xs, ys, outputs = _on_grid(model.predict, points, 1.3 * np.ptp(points, axis=0), steps=300)
-    if model.n_outputs == 1:
+    if not (callable(model) and hasattr(model, "parameters")):
+        raise TypeError(
+            f"decision_boundary needs a Perceptron, an MLP, a Module or a .model_, got {model!r:.60}"
+        )
+    n_inputs = model.n_inputs if isinstance(model, Network) else inputs_for(model, X)[0].shape[1]
+    if n_inputs != 2:
+        raise ValueError(f"a decision boundary needs a model of 2 inputs, but this one has {n_inputs}")
+    points, form = inputs_for(model, X)
+    size = 1.3 * np.ptp(points, axis=0)
+    xs, ys, outputs = _on_grid(lambda grid: predict(model, grid, form), points, size, steps=300)
+    labels, classes = _labels_and_classes(y, len(points), max(outputs[0, 0].size, 2))
+    if outputs.ndim == 2:
         above = outputs - (_middle(model, classes) if threshold is None else threshold)
         outputs = np.dstack([-above, above])
 
@@ -126,31 +134,32 @@ def cost_surface(
     if count("weight", weight, at_least=0) >= model.n_inputs:
         raise ValueError(f"weight must be an index from 0 to {model.n_inputs - 1}; got {weight}")
     epochs, lr = count("epochs", epochs, at_least=0), setting("lr", lr)
-    X, y = samples_for(model, X, y)
-    loss = loss_for(model, loss)
-    y = targets_for(model, loss, y)
-    fixed = weights_of(model).tolist()
+    samples, loss = samples_for(model, X, y), loss_for(model, loss)
+    model.require_values()
+    optimizer = SGD([model.weights[weight], model.bias])
+    rows = compile_objective(model, loss, optimizer.parameters, samples)
+    require_targets(loss, rows.extra, samples.y)
 
-    def losses(point: Any, x: Any, target: Any) -> tuple[Number, Number]:
-        numbers = list(fixed)
-        numbers[weight], numbers[-1] = point
-        return sample_loss(model.with_parameters(numbers), loss, list(x), list(target))
+    def cost(weights: Floats) -> float:
+        return rows.mean([weights], samples.X, samples.y)
 
-    # The two differ only for step and sign, whose cost has no slope to follow.
-    cost = compile_cost(lambda *row: losses(*row)[0], X, y)
-    objective = compile_cost(lambda *row: losses(*row)[1], X, y)
-    path = [np.array([fixed[weight], fixed[-1]])]
-    too_high = 30 * max(abs(cost(path[0])[0]), 1.0)  # a path that flies off would shrink the valley to a dot
-    while len(path) <= epochs and cost(path[-1])[0] < too_high:
-        path.append(path[-1] - lr * objective(path[-1])[1])
+    path = [np.array([p.data for p in optimizer.parameters])]
+    if not math.isfinite(cost(path[0])):
+        rows.explain(path, samples.X, samples.y)
+    too_high = 30 * max(abs(cost(path[0])), 1.0)  # a path that flies off would shrink the valley to a dot
+    descent, rule = Descent(samples.X, samples.y, len(samples.X)), Rule(*optimizer.rule(lr))
+    while len(path) <= epochs and cost(path[-1]) < too_high:
+        if not (point := descent.epoch(rows, Point(path[-1], np.zeros((1, 2)), []), rule)):
+            break
+        path.append(point.weights)
     size = 1.8 * np.ptp(path, axis=0).max()  # one range for both axes, so the valley keeps its shape
-    ws, bs, heights = _on_grid(lambda grid: [cost(p)[0] for p in grid], path, size, steps=60)
+    ws, bs, heights = _on_grid(lambda grid: list(map(cost, grid)), path, size, steps=60)
 
     ax = ax or _new_axes()
     ax.figure.colorbar(ax.contourf(ws, bs, heights, levels=20, cmap="Blues"), ax=ax, label="cost")
     ax.plot(*np.transpose(path), ".-", color="C1", markersize=4, linewidth=1)
     ax.plot(*path[0], "o", color="white", markeredgecolor="black", label="start")
-    ending = "after" if cost(path[-1])[0] < too_high else "diverging after"
+    ending = "after" if cost(path[-1]) < too_high else "diverging after"
     steps = "1 epoch" if len(path) == 2 else f"{len(path) - 1} epochs"
     ax.plot(*path[-1], "*", color="C1", markeredgecolor="black", markersize=12, label=f"{ending} {steps}")
     ax.set(xlabel=model.weights[weight].label, ylabel=model.bias.label)
@@ -189,11 +198,12 @@ def _labels_and_classes(y: Any, n_rows: int, n_classes: int) -> tuple[Any, Any]:
     raise ValueError(f"the model tells {n_classes} classes apart, but y holds {len(classes)} labels")
 
 
-def _middle(model: Model, classes: Any) -> float:
+def _middle(model: Any, classes: Any) -> float:
     """The output at which a model with one output changes its mind."""
-    activation = traits(model.output)
+    output = model.output if isinstance(model, Network) else "identity"
+    activation = traits(output)
     if math.isfinite(activation.high):
         return (activation.low + activation.high) / 2
     if classes.dtype.kind not in "biuf":
-        raise ValueError(f"the labels are not numbers and {model.output} has no middle: give threshold=")
+        raise ValueError(f"the labels are not numbers and {output} has no middle: give threshold=")
     return float(classes.mean())

@@ -11,9 +11,8 @@ from hypothesis import given, settings
 from reference import DERIVATIVES, MP, POINTS, SMOOTH_STEPS, TABLE_OPS, agree, graphs, table_case
 
 import tinygrad_perceptron as tp
-from tinygrad_perceptron.compiler import native
+from tinygrad_perceptron.compiler import Versions, compile_rows, native
 from tinygrad_perceptron.compiler.packing import packer
-from tinygrad_perceptron.compiler.rows import RowKernel, RowTrace
 
 random = np.random.default_rng(0)
 
@@ -67,9 +66,9 @@ def test_vector_maths_over_the_whole_range(name):
     )
     edges = [0.0, 1.0, 709.78, 709.79, 745.1, 745.2, 5e-324, 1.7e308, math.inf, math.nan]
     xs = np.concatenate([sizes, edges, -sizes, np.negative(edges)])
-    trace = RowTrace(0, 1, 0)
-    kernel = RowKernel(trace.program, [trace.index_of(getattr(tp, name)(*trace.x))], 1, summed=False)
-    got = kernel.run([], xs[:, None])[:, 0]
+    function = getattr(tp, name)
+    rows = compile_rows(lambda _, x, y: ([function(*x)], None), [], (1, 0), Versions(1), name)
+    got = rows.map(xs[:, None])[:, 0]
     assert agree(got, [getattr(tp, name)(x) for x in xs], rel=1e-15, tiny=1e-322)
     with mpmath.workdps(30):
         assert agree(got[600:1000], [float(getattr(MP, name)(x)) for x in xs[600:1000]], rel=1e-15)

@@ -18,7 +18,7 @@ from tinygrad_perceptron.compiler import jit as jit_module
 
 @pytest.fixture
 def no_eager_rerun(monkeypatch):
-    monkeypatch.delattr(jit_module._Compiled, "_run_eagerly")
+    monkeypatch.delattr(jit_module._Version, "_run_eagerly")
 
 
 @pytest.mark.parametrize("op", TABLE_OPS)
@@ -88,7 +88,7 @@ def test_a_nan_in_a_branch_not_taken_is_rerun_only_once(request):
     assert (slope(-4.0), slope(4.0)) == (3, 0.25)
 
 
-def test_floats_are_traced_and_other_arguments_are_constants():
+def test_numbers_are_traced_and_other_arguments_are_constants():
     traces = []
 
     @tp.jit
@@ -97,15 +97,17 @@ def test_floats_are_traced_and_other_arguments_are_constants():
         return {"y": x * scale * (steps if mode else 1), "mode": mode}
 
     assert [f(1, 2.0, 3, "on")["y"], f(2.0, 5.0, 3, "on")["y"], len(traces)] == [6, 30, 1]
-    assert [f(1, 2.0, 4, "on")["y"], f(1, 2.0, 4, None), len(traces)] == [8, {"y": 2, "mode": None}, 3]
+    assert [f(1, 2.0, 4, "on")["y"], f(1, 2.0, 4, None), len(traces)] == [8, {"y": 2, "mode": None}, 2]
     pick = tp.jit(lambda x, index: x[index])
     assert [pick(np.arange(3.0), np.array(index)).tolist() for index in ([2, 0], [1, 1])] == [[2, 0], [1, 1]]
 
 
 def test_the_cache_is_bounded():
-    f = tp.jit(lambda x, n: x * n)
-    assert [f(1.0, n) for n in range(40)] == list(range(40))
-    assert len(f._compiled) == 32
+    f = tp.jit(lambda x, n: sum(x for _ in range(n)))
+    with pytest.warns(RuntimeWarning, match="argument 1 keeps changing") as warned:
+        assert [f(1.0, n) for n in range(1, 41)] == list(range(1, 41))
+    assert [warning.filename for warning in warned] == [__file__]
+    assert len(f._versions) == 32
 
 
 @pytest.mark.parametrize(
@@ -153,8 +155,9 @@ OUTSIDE = Value(2, "w")
         (lambda x: max(x, 0), "maximum"),
         (lambda x: x.data, "detach"),
         (lambda x: math.exp(x), "functions"),
-        (lambda x: x * (OUTSIDE + 1), "w = 2.0.*Pass it in"),
-        (lambda x: tp.jit(lambda y: x * y)(1.0), "Pass it in"),
+        (lambda x: x if OUTSIDE > 0 else -x, "where"),
+        (lambda x: {1.0: 5.0}.get(x, 0.0), "take"),
+        (lambda x: [1.0, 2.0][x], "take"),
     ],
 )
 def test_a_trace_error_gives_the_line_and_the_way_out(f, way_out):
@@ -182,7 +185,7 @@ def test_threads_do_not_share_buffers():
 def test_code_is_freed_when_dropped():
     f = tp.jit(tp.exp)
     f(1.0)
-    code = weakref.ref(next(iter(f._compiled.values()))._code[0].keep_alive)
+    code = weakref.ref(next(iter(f._code.values()))._code[0][0].keep_alive)
     del f
     gc.collect()
     assert code() is None

@@ -11,7 +11,6 @@ from sklearn.datasets import load_breast_cancer, load_diabetes
 
 import tinygrad_perceptron as tp
 from tinygrad_perceptron.nn.diagnosis import TrainingWarning
-from tinygrad_perceptron.nn.trainer import Trainer
 
 XS = [-2, -1, 0, 1, 2]
 LINE = [2 * x + 1 for x in XS]
@@ -229,26 +228,18 @@ def test_an_undefined_loss_names_the_row_and_the_op():
         tp.fit(tutorial_model(), XS, LINE, loss=lambda prediction, y: prediction * tp.log(y))
 
 
-def test_ctrl_c_keeps_the_last_whole_epoch(monkeypatch):
-    model, three_epochs, epoch, calls = (
-        tutorial_model("identity"),
-        tutorial_model("identity"),
-        Trainer.epoch,
-        [],
-    )
-    tp.fit(three_epochs, XS, LINE, epochs=3)
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_ctrl_c_keeps_the_last_whole_epoch(batch_size):
+    model, three_epochs = tutorial_model("identity"), tutorial_model("identity")
+    tp.fit(three_epochs, XS, LINE, epochs=3, batch_size=batch_size, seed=0)
 
-    def interrupted(self, order, on_rows):
-        def interrupt(rows):
-            calls.append(rows)
-            if len(calls) == 4:
-                raise KeyboardInterrupt
+    def rate(epoch):
+        if epoch == 3:
+            raise KeyboardInterrupt
+        return 0.1
 
-        return epoch(self, order, interrupt)
-
-    monkeypatch.setattr(Trainer, "epoch", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        tp.fit(model, XS, LINE)
+        tp.fit(model, XS, LINE, lr=rate, batch_size=batch_size, seed=0)
     assert numbers(model) == numbers(three_epochs)
 
 

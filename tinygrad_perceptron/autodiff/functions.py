@@ -3,9 +3,11 @@
 import functools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from . import ops
 from .floats import Constant, to_float
+from .forms import is_array, is_sequence
 from .op import Node, Number
 from .value import Value
 
@@ -43,6 +45,18 @@ def softmax(xs: Iterable[Number]) -> list[Number]:
     weights = [ops.exp(x - shift) for x in xs]
     norm = total(weights)
     return [weight / norm for weight in weights]
+
+
+def take(table: Any, index: Number) -> Any:
+    """table[index], a number or a row, in a form that compiles when the index is data."""
+    if not (is_sequence(table) or is_array(table)):
+        raise TypeError(f"take(table, index) needs a list or an array as its table, got {table!r:.60}")
+    position = without_gradient(index)
+    if isinstance(position, Node):
+        return position.trace.take(table, position)  # type: ignore[attr-defined]
+    if not (0 <= position < len(table) and position % 1 == 0):
+        raise IndexError(f"take needs a whole index from 0 to {len(table) - 1}, but got {position:.17g}")
+    return table[int(position)]
 
 
 def _shift(xs: list[Number]) -> Number:

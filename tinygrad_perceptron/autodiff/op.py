@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, overload
 
 from .floats import to_float
 
 # A float or a Node. Code written for a Number runs eagerly, builds a graph, or is compiled.
 Number: TypeAlias = Any
+Formula: TypeAlias = Callable[..., Number]
 SomeNode = TypeVar("SomeNode", bound="Node")
+
+# While the compiler runs a function on stand-in numbers, this holds its Trace.
+current_trace: ContextVar[Any] = ContextVar("current_trace", default=None)
+
+NATIVE = "native"  # the processor, or the C library, has an op of this name
 
 
 class Node:
@@ -40,12 +47,14 @@ class Op:
     `forward(*operands)` is the result. `slopes(*operands)` is its derivative by each operand: a tuple, or
     one number for a UnaryOp. Slopes are written with this library's ops, so the one rule gives a number
     on floats, a higher derivative on Values, and machine code in the compiler.
+
+    The compiler runs `forward` on its own numbers too, unless `compiled` is another formula, or NATIVE.
     """
 
-    __slots__ = ("forward", "name", "slopes")
+    __slots__ = ("compiled", "forward", "name", "slopes")
 
-    def __init__(self, name: str, forward: Callable[..., Number], slopes: Callable[..., Number]) -> None:
-        self.name, self.forward, self.slopes = name, forward, slopes
+    def __init__(self, name: str, forward: Formula, slopes: Formula, compiled: Formula | str = "") -> None:
+        self.name, self.forward, self.slopes, self.compiled = name, forward, slopes, compiled or forward
 
     def __call__(self, /, *operands: Number) -> Number:
         recorder: type[Node] | None = None
@@ -60,12 +69,11 @@ class Op:
         return slopes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import pkgutil
+        from pkgutil import resolve_name
 
-        from . import ops  # here, because ops.py imports this module
-
-        variable = next(name for name, op in vars(ops).items() if op is self)
-        return pkgutil.resolve_name, (f"{ops.__name__}:{variable}",)
+        home = f"{__package__}.ops"  # a built-in op pickles as its name there
+        variable = next(name for name, op in vars(resolve_name(home)).items() if op is self)
+        return resolve_name, (f"{home}:{variable}",)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # ops are told apart by identity

@@ -5,7 +5,7 @@ derivative is more graph, which can be differentiated again or compiled.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TypeAlias
 
 from .collector import collector_paused
@@ -14,26 +14,26 @@ from .ops import CHAIN
 from .value import Value
 
 # For each node, the nodes that its derivative flows on to, each with the slope of that edge.
-Edges: TypeAlias = dict[Node, list[tuple[Node, Number]]]
+# Nodes go by their id() here, because a traced number has no hash.
+Edges: TypeAlias = dict[int, list[tuple[int, Number]]]
 
 
-def graph_order(results: Iterable[Number], inputs: Collection[Node] = ()) -> list[Node]:
-    """The nodes of any kind under `results`, each after its operands, going no deeper than `inputs`."""
+def graph_order(results: Iterable[Number], stops: Container[int] = ()) -> list[Node]:
+    """The nodes of any kind under `results`, each after its operands, going no deeper than `stops`."""
     order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(None, iter(results))]
+    seen: set[int] = set()
+    stack: list[tuple[Number, Iterable[Number]]] = [(None, iter(results))]
     while stack:
-        node, operands = stack[-1]
-        for operand in operands:
-            if isinstance(operand, Node) and operand not in seen:
-                seen.add(operand)
-                stack.append((operand, iter(() if operand in inputs else operand.operands)))  # type: ignore[arg-type]
-                break
+        for operand in stack[-1][1]:
+            if id(operand) not in seen and isinstance(operand, Node):
+                seen.add(id(operand))
+                if operand.rule is not None and id(operand) not in stops:
+                    stack.append((operand, iter(operand.operands)))
+                    break
+                order.append(operand)
         else:
-            stack.pop()
-            if node is not None:
-                order.append(node)
-    return order
+            order.append(stack.pop()[0])
+    return order[:-1]
 
 
 def slopes_as_graph(node: Node) -> Sequence[Number]:
@@ -61,15 +61,16 @@ def derivatives(
     """seed · ∂result/∂input, with a row for each result and a column for each input."""
     # Work grows with the number of starting points, so start from the smaller side.
     forward = len(inputs) < len(results)
-    edges: Edges = {node: [] for node in inputs}  # only nodes that depend on an input get in
-    for node in graph_order(results, set(inputs)):
-        operands = node.operands
-        if node not in edges and any(isinstance(x, Node) and x in edges for x in operands):
-            edges[node] = []
-            for operand, slope in zip(operands, slopes_of(node)):
-                if isinstance(operand, Node) and operand in edges:
-                    source, target = (operand, node) if forward else (node, operand)
-                    edges[source].append((target, slope))
+    edges: Edges = {id(node): [] for node in inputs}  # only nodes that depend on an input get in
+    for node in graph_order(results, set(edges)):
+        if (key := id(node)) in edges or edges.keys().isdisjoint(operands := list(map(id, node.operands))):
+            continue
+        edges[key] = backward = []
+        for operand, slope in zip(operands, slopes_of(node)):
+            if operand in edges and forward:
+                edges[operand].append((key, slope))
+            elif operand in edges:
+                backward.append((operand, slope))
 
     table: list[list[Number]] = [[0.0] * len(inputs) for _ in results]
     if forward:
@@ -84,36 +85,31 @@ def derivatives(
 
 
 def _sweep(
-    order: Iterable[Node], edges: Edges, starts: Sequence[Number], ends: Sequence[Number], seed: Number
+    order: Iterable[int], edges: Edges, starts: Sequence[Number], ends: Sequence[Number], seed: Number
 ) -> list[dict[int, Number]]:
     """For each end, the sum over all paths from each start of the product of the slopes on the way."""
-    arriving: defaultdict[Node, defaultdict[int, list[tuple[Number, Number]]]]
+    arriving: defaultdict[int, defaultdict[int, list[tuple[Number, Number]]]]
     arriving = defaultdict(lambda: defaultdict(list))
     for index, start in enumerate(starts):
-        if isinstance(start, Node):
-            arriving[start][index].append((seed, 1.0))
+        arriving[id(start)][index].append((seed, 1.0))
     arrived: dict[int, dict[int, Number]] = {id(end): {} for end in ends}
     for node in order:
         totals = {index: sum_of_products(terms) for index, terms in arriving.pop(node, {}).items()}
-        for target, slope in edges[node]:
-            for index, derivative in totals.items():
+        for index, derivative in totals.items():
+            for target, slope in edges[node]:
                 arriving[target][index].append((derivative, slope))
-        if id(node) in arrived:
-            arrived[id(node)] = totals
+        if node in arrived:
+            arrived[node] = totals
     return [arrived[id(end)] for end in ends]
 
 
 def sum_of_products(terms: list[tuple[Number, Number]]) -> Number:
     """Σ a·b, in which an exact zero wins over inf and NaN."""
-    terms = [(a, b) for a, b in terms if not (_is(a, 0.0) or _is(b, 0.0))]
+    # A node that is 0 or 1 here may not be so nearby, so only plain numbers are simplified.
+    terms = [(a, b) for a, b in terms if (isinstance(a, Node) or a) and (isinstance(b, Node) or b)]
     if not terms:
         return 0.0
-    if len(terms) == 1 and _is(terms[0][1], 1.0):
-        return terms[0][0]
     derivatives, slopes = zip(*terms)
+    if len(terms) == 1 and not isinstance(slopes[0], Node) and slopes[0] == 1:
+        return derivatives[0]
     return CHAIN(*derivatives, *slopes)
-
-
-def _is(number: Number, constant: float) -> bool:
-    """A node that is 0 or 1 here may not be so nearby, so only a plain number counts."""
-    return not isinstance(number, Node) and bool(number == constant)

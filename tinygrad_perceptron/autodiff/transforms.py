@@ -13,7 +13,7 @@ from . import ops
 from .backward import gradients, topological_order
 from .errors import bad_gradient, bad_result
 from .forms import flatten, is_array, rebuild
-from .op import Node, Number, Op
+from .op import Node, Number, Op, current_trace
 from .sweep import derivatives, graph_order
 from .value import Value, clock
 
@@ -71,7 +71,9 @@ def _differentiate(
     result = f(rebuild(x, inputs), *args)
     outputs = flatten(result, "the function's result")
 
-    if not all(isinstance(n, Value | float) for n in [*numbers, *outputs]):  # traced
+    trace = current_trace.get()
+    if trace and any(map(trace.may_change, [*numbers, *outputs])):
+        outputs, inputs = trace.finished(outputs), trace.finished(inputs)
         rows = derivatives(outputs, inputs)
         return result, outputs, [[CHECKED(d, output) for d in row] for output, row in zip(outputs, rows)]
 
@@ -92,10 +94,10 @@ def _differentiate(
 
 
 def _depends_on_older_values(roots: list[Value], inputs: list[Value], start: int) -> bool:
-    given = {node for node in inputs if node.rule is not None}
+    given = {id(node) for node in inputs if node.rule is not None}
     # Stop at the Values that were given: behind them may lie a long history.
     nodes: Sequence[Any] = graph_order(roots, given) if given else topological_order(*roots)
-    return any(node.born < start if node.rule is None else node in given for node in nodes)
+    return any(node.born < start if node.rule is None else id(node) in given for node in nodes)
 
 
 def _float_derivatives(roots: list[Value], inputs: list[Value]) -> list[list[float]]:

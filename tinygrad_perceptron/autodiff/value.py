@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from . import ops
-from .arithmetic import Arithmetic, operator_for
+from .arithmetic import Arithmetic
 from .backward import backward
 from .floats import is_number, to_float, to_operand
-from .op import Number, Op
+from .op import Node, Number, Op, current_trace
 
 # Leaves are numbered as they are made, so a transform can tell which ones are older than its call.
 clock = itertools.count()
@@ -20,19 +21,19 @@ _allocate = object.__new__
 
 def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Number], Value]:
     """Value.record for two operands. Most time goes here, so it builds no tuple and calls no helper."""
-    forward, general = op.forward, operator_for(op, reflected=reflected)
+    forward = op.forward
 
-    def method(self: Value, other: Number) -> Value:
+    def method(self: Value, other: Number) -> Any:
         if type(other) is Value:
             other_data = other._data
         elif type(other) is float:
             other, other_data = None, other
         elif type(other) is int:
             other, other_data = None, to_float(other)
-        elif is_number(other):
-            other, other_data = None, to_operand(other)
+        elif isinstance(other, Node) or not is_number(other):
+            return NotImplemented  # an array or a traced number gets its turn
         else:
-            return general(self, other)
+            other, other_data = None, to_operand(other)
         node = _allocate(Value)
         if reflected:
             node._left, node._right = other, self
@@ -54,8 +55,8 @@ def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Number], V
 def _comparison(compare: Callable[[float, float], bool]) -> Callable[[Value, object], bool]:
     def method(self: Value, other: object) -> Any:
         if isinstance(other, Value):
-            return compare(self._data, other._data)
-        return compare(self._data, to_float(other)) if is_number(other) else NotImplemented
+            return compare(self.data, other.data)
+        return compare(self.data, to_float(other)) if is_number(other) else NotImplemented
 
     return method
 
@@ -94,11 +95,14 @@ class Value(Arithmetic):
     label: str | None
 
     def __init__(self, data: float, label: str | None = None) -> None:
-        self._data: float = data if type(data) is float else to_float(data)
         if label is not None and not isinstance(label, str):
             raise TypeError(f"a Value's second argument is its label, which is text; got {label!r:.60}")
         self.grad, self.label, self.born = 0.0, label, next(clock)
         self.rule = self._left = self._right = self._many = self._mark = None
+        if type(data) is not float:
+            trace = current_trace.get()
+            data = to_float(data) if trace is None else trace.initial_data(self, data)
+        self._data: float = data
 
     def apply(self, op: Op) -> Value:
         node = _allocate(Value)
@@ -113,9 +117,14 @@ class Value(Arithmetic):
     @classmethod
     def record(cls, op: Op, operands: Sequence[Number]) -> Value:
         inputs = [x._data if type(x) is Value else x if type(x) is float else to_operand(x) for x in operands]
+        return Value.computed(op, operands, inputs, op.forward(*inputs))
+
+    @staticmethod
+    def computed(op: Op, operands: Sequence[Number], inputs: Sequence[float], data: float) -> Value:
+        """The node for an op whose result is known."""
         node = _allocate(Value)
         node._many = operands, inputs
-        node._data = op.forward(*inputs)
+        node._data = data
         node.rule = op
         node.grad = 0.0
         node.label = node._left = node._right = node._mark = None
@@ -134,14 +143,21 @@ class Value(Arithmetic):
 
     def backward(self) -> None:
         """Add ∂self/∂leaf to each leaf's .grad, and set .grad in the nodes between."""
+        if trace := current_trace.get():
+            trace.before_backward(self)
         backward(self)
+
+    # Compiled code must not freeze a number that can change, so a trace sees each read and write.
 
     @property
     def data(self) -> float:
-        return self._data
+        trace = current_trace.get()
+        return self._data if trace is None else trace.data_of(self)
 
     @data.setter
     def data(self, data: float) -> None:
+        if trace := current_trace.get():
+            trace.before_assignment(self)
         self._data = data if type(data) is float else to_float(data)
 
     @property
@@ -180,7 +196,7 @@ class Value(Arithmetic):
 
     def detach(self) -> Value:
         """A new leaf with the same number: no gradient flows from it back to here."""
-        return Value(self._data, self.label)
+        return Value(self.data, self.label)
 
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
@@ -188,7 +204,7 @@ class Value(Arithmetic):
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        return self._data != 0.0
+        return bool(self.data)
 
     def __format__(self, spec: str) -> str:
         return format(self._data, spec) if spec else repr(self)
@@ -201,7 +217,19 @@ class Value(Arithmetic):
     def __reduce__(self) -> tuple[Any, ...]:
         if self.rule is not None:
             raise TypeError(f"cannot copy or pickle {self!r}, which holds a graph: use its .detach()")
-        return Value, (self._data, self.label), (None, {"grad": self.grad})
+        return Value, (self.data, self.label), (None, {"grad": self.grad})
 
     def __init_subclass__(cls) -> None:
         raise TypeError("Value cannot be subclassed: add an op with primitive(name, forward, derivative)")
+
+
+def data_of(values: Sequence[Value]) -> list[float]:
+    """Each one's .data, for many weights at once."""
+    return [value._data for value in values]
+
+
+def assign(values: Sequence[Value], numbers: Sequence[float]) -> None:
+    """Set each one's .data. The loop runs in C, so Ctrl-C cannot stop it halfway."""
+    if trace := current_trace.get():
+        deque(map(trace.before_assignment, values), maxlen=0)
+    deque(map(setattr, values, itertools.repeat("_data"), numbers), maxlen=0)

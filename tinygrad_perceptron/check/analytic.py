@@ -52,7 +52,7 @@ def perceptron_samples(model: Perceptron, X: Any, y: Any) -> tuple[list[list[flo
     """A validated data set as plain floats."""
     if not isinstance(model, Perceptron):
         raise TypeError(f"the closed form is for a Perceptron, got {type(model).__name__}; {WAY_OUT}")
-    rows, targets = samples_for(model, X, y)
+    rows, targets, _, _ = samples_for(model, X, y)
     if targets.shape[1] != 1:
         raise ValueError(f"a perceptron has one output, but a row of y has {targets.shape[1]} numbers")
     return rows.tolist(), targets.ravel().tolist()

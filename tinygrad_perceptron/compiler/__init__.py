@@ -1,12 +1,25 @@
 """Turns scalar graphs into machine code. It holds no calculus: derivatives arrive as more graph.
 
-trace.py, program.py   run a function on stand-in numbers and list its instructions
-schedule.py, emit.py   put them in order, and give their numbers homes in memory
-part.py, ir.py         write them as LLVM IR, with vector_math.py for exp and log
-jit.py                 one call, in scalars
-rows.py, cost.py       many rows, in SIMD lanes: packing.py lays them out, stages.py plans the work,
-                       matrix.py turns wide layers into loops, row_loops.py drives it all
-descent.py             the training loop
-native.py, threads.py  compile and run; cache.py keeps recent code
-arguments.py, table.py users' arguments and data
+trace.py, program.py    run a function on stand-in numbers, and list its instructions
+watch.py, recording.py  notice when what it read has changed, and refuse what cannot be compiled
+schedule.py, emit.py    put the instructions in order, and give their numbers homes in memory
+part.py, ir.py          write them as LLVM IR, with vector_math.py for exp and log
+jit.py, calls.py        one call: in scalars, or as nodes of the eager graph
+rows.py, cost.py        many rows, in SIMD lanes: packing.py lays them out, gradient.py and stages.py plan
+                        the work, matrix.py turns layers and tables into loops, and kernel.py drives it all
+descent.py              the training loop
+native.py, threads.py   compile and run
+arguments.py, table.py  users' arguments and data
+
+The names below are all that nn/ uses: compile_rows gives Rows, which map, take a mean, or descend.
 """
+
+from .descent import Descent, Point, Rule
+from .recording import Versions
+from .rows import RowFunction, Rows, compile_rows
+from .table import Floats, as_floats, as_table, require_same_rows
+
+__all__ = [
+    "Descent", "Floats", "Point", "RowFunction", "Rows", "Rule", "Versions", "as_floats", "as_table",
+    "compile_rows", "require_same_rows",
+]  # fmt: skip

@@ -1,12 +1,34 @@
 """The module that a program becomes, and where its numbers live in memory."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
-from .ir import Module, Reg
+from .ir import Module, Reg, add_up, spacing
 from .native import WIDEST_VECTOR, Workspaces, padded, register_width
-from .program import Instruction, Program
-from .schedule import Part, parts_of
+from .program import COLUMN, Instruction, Program
+from .schedule import Part, in_sequence, side_by_side
+
+T = TypeVar("T")
+
+
+class Retry:
+    """Code comes in two versions, and this chooses between them.
+
+    The fast one fuses multiplications with additions, and does not test the chain rule's factors for zero.
+    Where that could matter, a number is not finite and the code raises an alarm. The careful one, compiled
+    only then, computes as the eager engine does.
+    """
+
+    careful = False
+
+    def run(self, attempt: Callable[..., tuple[T, bool]], *arguments: Any) -> tuple[T, bool]:
+        """attempt(careful, *arguments) gives a result, and whether all went well."""
+        outcome = attempt(self.careful, *arguments)
+        if not (outcome[1] or self.careful):
+            outcome = attempt(True, *arguments)
+            self.careful = outcome[1]
+        return outcome
 
 
 class Emitter:
@@ -15,21 +37,24 @@ class Emitter:
     A number's home is an offset in one of three places: "shared", the workspace, holds what is the same for
     all rows; "data" holds the rows' columns; "frame" holds what is computed from them. Code is written last
     part first, so a number gets a home when a later part asks for it, and others stay in registers.
-
-    When `careful`, the chain rule's products let a zero win over inf and NaN, as the eager engine's do.
-    Otherwise they give NaN, which the caller sees in the results; that is rare, and the code is faster.
     """
 
-    def __init__(self, program: Program, n_results: int, lanes: int, careful: bool) -> None:
+    def __init__(self, program: Program, n_results: int, lanes: int, careful: bool, n_spare: int = 0) -> None:
+        """`n_spare` more cells follow the results, from `padded(n_results, WIDEST_VECTOR)` on."""
         self.program, self.lanes, self.careful = program, lanes, careful
         self.instructions = list(program.instructions)
         self.module = Module()
+        self.n_columns = 0  # of a packed row
         self.sizes = {"shared": 0, "frame": 0}
         self.homes: dict[int, tuple[str, int]] = {}
-        self.varying: set[int] = set()
-        self._constants: dict[int, float] = {}
-        self.reserve(program.n_arguments)
-        self.results_at, self.n_results = self.reserve(n_results), n_results
+        self.varying = {index for index, kind in enumerate(program.kinds) if kind >= COLUMN}
+        self.constants: dict[int, float] = {}  # what a new workspace holds
+        self.tables: dict[int, tuple[Sequence[int], int]] = {}  # the homes of each one's cells, and its width
+        self._counts = len(program.trace.arguments), len(program.trace.leaves), n_results
+        arguments_at, leaves_at, self.results_at = map(self.reserve, self._counts)
+        self.n_results, self.spare_at, self.n_spare = n_results, self.reserve(n_spare), n_spare
+        self._alarm_at = self.reserve(lanes)
+        self._starts = {"argument": arguments_at, "leaf": leaves_at, "sum": self.results_at}
 
     def reserve(self, cells: int) -> int:
         """Shared memory in whole vectors, so that a vector loop may run past the last cell."""
@@ -37,22 +62,36 @@ class Emitter:
         self.sizes["shared"] = start + padded(cells, WIDEST_VECTOR)
         return start
 
-    def sink(self, op: str, index: int, position: int) -> int:
-        """Add an instruction that writes a number out: "store", "accumulate" or "keep"."""
-        self.instructions.append(Instruction(op, (index,), position))
+    def sink(self, op: str, index: int, position: int = 0) -> int:
+        """Add an instruction that writes a number out ("store", "accumulate" or "keep"), or checks it."""
+        return self.add(Instruction(op, (index,), position))
+
+    def add(self, instruction: Instruction) -> int:
+        self.instructions.append(instruction)
         return len(self.instructions) - 1
 
+    def checks(self, but: Iterable[int] = ()) -> list[int]:
+        skipped = set(but)
+        return [self.sink(op, index) for index, op in self.program.checks.items() if index not in skipped]
+
+    def house_tables(self, indices: Iterable[int]) -> None:
+        """Any cell of a table may be read, so all get their homes before code is written."""
+        for index in indices:
+            if self.instructions[index].op == "table":
+                cells, width = self.program.tables[self.instructions[index].position]
+                self.tables[index] = compact(self.homes_of(cells)[1]), width
+
     def home(self, index: int) -> tuple[str, int]:
-        op, _, position = self.instructions[index]
-        if op == "argument":
-            return "shared", position
-        if op == "column":
-            return "data", position * self.lanes
         if index not in self.homes:
+            op, _, position = self.instructions[index]
+            if op in self._starts:
+                return "shared", self._starts[op] + position
+            if op == "column":
+                return "data", position * self.lanes
             place = self.place(index)
             self.homes[index] = place, self.sizes[place]
             if op == "constant":
-                self._constants[self.sizes[place]] = self.program.constants[position]
+                self.constants[self.sizes[place]] = self.program.constants[position]
             self.sizes[place] += self.lanes if place == "frame" else 1
         return self.homes[index]
 
@@ -66,26 +105,58 @@ class Emitter:
         return "data" if self.instructions[index].op == "column" else "frame"
 
     def workspaces(self) -> Workspaces:
-        results = slice(self.results_at, self.results_at + self.n_results)
-        return Workspaces(self.sizes["shared"], self._constants, self.program.n_arguments, results)
+        views = [slice(start, start + count) for start, count in zip(self._starts.values(), self._counts)]
+        return Workspaces(self.sizes["shared"], self.constants, *views)
 
-    def parts(self, order: Sequence[int]) -> list[Part]:
-        """Turns of a loop must agree in their ops, and in where each operand lives."""
-        instructions = [self.instructions[index] for index in order]
-        return parts_of(order, [(op, *map(self.place, operands)) for op, operands, _ in instructions])
+    def parts(self, orders: Sequence[Sequence[int]], budget: int) -> list[list[Part]]:
+        """Each order as parts. If more than `budget` operations would be written out, it regroups them."""
+        parts = [in_sequence(order, self._shape_of) for order in orders]
+        written = [self.instructions[i] for some in parts for part in some for i in part.turns[0]]
+        if sum([(len(instruction.operands) + 1) // 2 for instruction in written]) <= budget:
+            return parts
+        return [side_by_side(self.instructions, order, self._shape_of) for order in orders]
+
+    def _shape_of(self, index: int) -> Hashable:
+        """Turns of a loop must agree in their ops, in where each operand lives, and in their tables."""
+        op, operands, _ = self.instructions[index]
+        if op in ("table", "take"):
+            return op, index if op == "table" else operands[0], self.place(index)
+        return op, *map(self.place, operands)
+
+    # The two versions, and the alarm
 
     def product(self, op: str, a: Reg, b: Reg) -> Reg:
-        if op == "chain" and self.careful:
-            return (a.differs(0.0) & b.differs(0.0)).select(a * b, 0.0)
-        return a.times(b)
+        if not self.careful:
+            return a.times(b)
+        return (a.differs(0.0) & b.differs(0.0)).select(a * b, 0.0) if op == "chain" else a * b
 
-    def alarm(self, shared: Reg) -> Reg:
-        """0 if all the results are finite, and NaN otherwise."""
+    def may_differ(self, op: str, totals: list[Reg]) -> list[Reg]:
+        """A fused sum can give inf where the eager one gives NaN, and a later op could hide that."""
+        return totals if op == "dot" and not self.careful else []
+
+    def require_finite(self, shared: Reg, numbers: Sequence[Reg]) -> None:
+        if numbers:
+            shared.at(self._alarm_at).add(add_up(numbers).times(0.0))
+
+    def reset_alarm(self, shared: Reg) -> None:
+        shared.at(self._alarm_at).store(shared.code.literal(0.0, lanes=self.lanes))
+
+    def alarm(self, shared: Reg, on_results: bool) -> Reg:
+        """0 if all was finite that had to be, and NaN otherwise."""
         code, width = shared.code, register_width()
+        alarm = shared.at(self._alarm_at).load(self.lanes).sum_of_lanes()
+        if not on_results:
+            return alarm
         sums = [code.literal(0.0, lanes=width)] * (WIDEST_VECTOR // width)
         with code.loop(self.n_results, WIDEST_VECTOR, sums) as loop:
             cells = shared.at(loop.index + self.results_at)
             loop.carried = [
                 cells.at(i * width).load(width).times(0.0).plus(s) for i, s in enumerate(loop.carried)
             ]
-        return functools.reduce(Reg.plus, loop.carried).sum_of_lanes()
+        return functools.reduce(Reg.plus, loop.carried).sum_of_lanes() + alarm
+
+
+def compact(table: Sequence[int]) -> Sequence[int]:
+    """A range if it can be one, so that no later use has to go through it."""
+    step = spacing(table)
+    return range(table[0], table[-1] + step, step) if step else table

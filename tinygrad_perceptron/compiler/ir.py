@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import itertools
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -101,6 +103,11 @@ class Reg:
     def at(self, offset: Reg | int) -> Reg:
         return self.code.emit("ptr", 1, f"getelementptr double, {self}, {self.code.integer(offset)}")
 
+    def entry(self, index: Reg | int) -> Reg:
+        """A number from a table of 32-bit offsets."""
+        cell = self.code.emit("ptr", 1, f"getelementptr i32, {self}, {self.code.integer(index)}")
+        return self.code.emit("i32", 1, f"load i32, {cell}").cast("sext", "i64")
+
     def load(self, lanes: int = 1, scalar: str = "double") -> Reg:
         return self.code.emit(scalar, lanes, f"load {typed(scalar, lanes)}, {self}, align 8")
 
@@ -130,13 +137,18 @@ class Loop:
 
 
 class Function:
+    """With a `pool`, its caller gives it its tables, so code that differs only in those is compiled once."""
+
     def __init__(
         self, module: Module, name: str, parameters: Sequence[str], returns: str, lanes: int
     ) -> None:
         self.module, self.name = module, name
         self.parameters = [Reg(self, scalar, lanes, f"%p{i}") for i, scalar in enumerate(parameters)]
         self.returns = typed(returns, lanes)
-        self.lines = ["entry:"]
+        self.lines: list[str] = []
+        self._prologue = ["entry:"]
+        self.pool: list[int] | None = None
+        self._in_pool: dict[int, tuple[Sequence[int], Reg]] = {}  # a table's first entry, or else its start
         self._block, self._names = "entry", itertools.count()
 
     def emit(self, scalar: str, lanes: int, instruction: str) -> Reg:
@@ -159,18 +171,33 @@ class Function:
             vector = self.emit("double", len(scalars), f"insertelement {vector}, {scalar}, i32 {lane}")
         return vector
 
-    def lookup(self, table: Sequence[int], index: Reg) -> Reg:
+    def lookup(self, table: Sequence[int], index: Reg, pooled: bool = True) -> Reg:
         """table[index]. An evenly spaced table needs no memory."""
-        step = table[1] - table[0] if len(table) > 1 else 0
-        if all(b - a == step for a, b in itertools.pairwise(table)):
-            return index * step + table[0] if step else self.integer(table[0])
-        name = f"@table{len(self.module.declarations)}"
-        cells = ", ".join(f"i64 {entry}" for entry in table)
-        self.module.declarations[name] = f"{name} = private constant [{len(table)} x i64] [{cells}], align 8"
-        return Reg(self, "ptr", 1, name).at(index).load(scalar="i64")
+        step = spacing(table)
+        if self.pool is None or not pooled:
+            if step is None:
+                return Reg(self, "ptr", 1, self.module.table(table)).entry(index)
+            first = self.integer(table[0])
+        else:
+            if id(table) not in self._in_pool:
+                body, self.lines = self.lines, self._prologue
+                first = self.integer(len(self.pool))
+                first = first if step is None else Reg(self, "ptr", 1, "%pool").entry(first)
+                self._in_pool[id(table)], self.lines = (table, first), body
+                self.pool += table if step is None else table[:1]
+            first = self._in_pool[id(table)][1]
+            if step is None:
+                return Reg(self, "ptr", 1, "%pool").entry(index + first)
+        return index * step + first if step else first
 
-    def call(self, function: Function | Reg, *arguments: Reg | int) -> None:
-        self.lines.append(f"call void {function.name}({', '.join(str(self.integer(a)) for a in arguments)})")
+    def call(self, function: Function | Reg, *arguments: Reg | int, returns: bool = False) -> Reg:
+        given = [str(self.integer(a)) for a in arguments]
+        if isinstance(function, Function) and function.pool is not None:
+            given.append(f"ptr {self.module.table(function.pool)}")
+        if returns:
+            return self.emit("double", 1, f"call double {function.name}({', '.join(given)})")
+        self.lines.append(f"call void {function.name}({', '.join(given)})")
+        return self.literal(0.0)
 
     def call_for_result(self, name: str, lanes: int, *arguments: Reg) -> Reg:
         return self.emit(
@@ -199,21 +226,51 @@ class Function:
         self._block, loop.carried = f"{label}.end", phis[1:]
 
     def finish(self, result: Reg | None = None) -> Function:
-        parameters = ", ".join(map(str, self.parameters))
-        head = f"define {self.returns} {self.name}({parameters}) nounwind {{"
-        self.module.definitions[self.name] = "\n".join([head, *self.lines, f"ret {result or 'void'}", "}"])
+        parameters = ", ".join([*map(str, self.parameters), *["ptr %pool"] * (self.pool is not None)])
+        lines = [f"({parameters}) nounwind {{", *self._prologue, *self.lines, f"ret {result or 'void'}", "}"]
+        text = "\n".join(lines)
+        if self.pool is not None:
+            self.name = self.module.pooled.setdefault(text, self.name)
+        self.module.definitions[self.name] = f"define {self.returns} {self.name}{text}"
         return self
+
+
+def add_up(terms: Sequence[Reg]) -> Reg:
+    """In pairs, so that the additions do not wait for each other."""
+    half = len(terms) // 2
+    return add_up(terms[:half]) + add_up(terms[half:]) if half else terms[0]
+
+
+def spacing(table: Sequence[int]) -> int | None:
+    """The step from each entry to the next, if there is just one."""
+    step = table[1] - table[0] if len(table) > 1 else 0
+    evenly = range(table[0], table[0] + step * len(table), step) if step else itertools.repeat(table[0])
+    return step if type(table) is range or all(map(operator.eq, table, evenly)) else None
 
 
 class Module:
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
         self.definitions: dict[str, str] = {}
+        self.pooled: dict[str, str] = {}  # the name of each text
+        self._tables: dict[bytes, str] = {}
         self._names = itertools.count()
 
-    def function(self, parameters: str, name: str = "", returns: str = "void", lanes: int = 1) -> Function:
+    def function(
+        self, parameters: str, name: str = "", returns: str = "void", lanes: int = 1, pooled: bool = False
+    ) -> Function:
         """Start a function. `parameters` lists their types, such as "ptr i64"."""
-        return Function(self, f"@{name or f'part{next(self._names)}'}", parameters.split(), returns, lanes)
+        code = Function(self, f"@{name or f'part{next(self._names)}'}", parameters.split(), returns, lanes)
+        code.pool = [] if pooled else None
+        return code
+
+    def table(self, entries: Sequence[int]) -> str:
+        content = array.array("i", entries or [0]).tobytes()
+        if content not in self._tables:
+            name = self._tables[content] = f"@table{len(self._tables)}"
+            text = "\\" + content.hex("\\")  # LLVM reads a string far faster than a list
+            self.declarations[name] = f'{name} = private constant [{len(content)} x i8] c"{text}", align 4'
+        return self._tables[content]
 
     def __str__(self) -> str:
         return "\n".join([*self.declarations.values(), *self.definitions.values()])

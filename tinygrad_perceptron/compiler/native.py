@@ -72,31 +72,37 @@ def aligned_zeros(cells: int) -> Floats:
 
 
 class Workspace(NamedTuple):
-    """All the memory of one running call: its arguments come first, then its results, then the rest."""
+    """All the memory of one running call. Its arguments come first."""
 
     address: int
+    cells: Floats
     arguments: Floats
+    leaves: Floats
     results: Floats
 
 
 class Workspaces(list[Workspace]):
     """The idle workspaces of some code. A call takes one and appends it after, so threads can share code."""
 
-    def __init__(self, size: int, constants: Mapping[int, float], n_arguments: int, results: slice) -> None:
-        self._size, self._constants, self._n_arguments, self._results = size, constants, n_arguments, results
+    def __init__(self, size: int, constants: Mapping[int, float], *views: slice) -> None:
+        self._size, self._constants, self._views = size, constants, views
 
-    def take(self, pieces: Sequence[Any]) -> Workspace:
+    def take(self, pieces: Sequence[Any], leaves: Floats | None = None) -> Workspace:
         """A workspace with its arguments set from floats, lists and flat arrays."""
         try:
             workspace = self.pop()
         except IndexError:
-            memory = aligned_zeros(self._size)
-            memory[list(self._constants)] = list(self._constants.values())
-            workspace = Workspace(memory.ctypes.data, memory[: self._n_arguments], memory[self._results])
+            cells = aligned_zeros(self._size)
+            cells[list(self._constants)] = list(self._constants.values())
+            workspace = Workspace(cells.ctypes.data, cells, *[cells[view] for view in self._views])
         # Copying through NumPy converts any dtype or stride, and cannot pass the end.
         arguments, start = workspace.arguments, 0
         for piece in pieces:
-            stop = start + (1 if type(piece) is float else len(piece))
-            arguments[start:stop] = piece
-            start = stop
+            if type(piece) is float:
+                arguments[start] = piece
+                start += 1
+            else:
+                arguments[start : (start := start + len(piece))] = piece
+        if leaves is not None:
+            workspace.leaves[:] = leaves
         return workspace

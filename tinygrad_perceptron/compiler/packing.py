@@ -75,9 +75,6 @@ class PackedRows:
 
         in_parts(pack_groups, self.n_groups, self._cells.size)
 
-    def unpack(self, start: int, stop: int) -> tuple[range, Floats, Floats]:
-        """The row numbers, X and y of some groups."""
-        _, n_columns, lanes = self._cells.shape
-        numbers = range(self.n_rows)[start * lanes : stop * lanes]
-        rows = self._cells[start:stop].transpose(0, 2, 1).reshape(-1, n_columns)[: len(numbers)]
-        return numbers, rows[:, : self.widths[0]], rows[:, self.widths[0] : -1]
+    def unpack(self) -> tuple[Floats, Floats]:
+        rows = self._cells.transpose(0, 2, 1).reshape(-1, self._cells.shape[1])[: self.n_rows]
+        return rows[:, : self.widths[0]].copy(), rows[:, self.widths[0] : -1].copy()

@@ -7,9 +7,8 @@ from typing import TypeAlias
 
 from . import vector_math
 from .emit import Emitter
-from .ir import Function, Reg
+from .ir import Function, Reg, add_up
 from .program import DOTS
-from .schedule import Part
 
 Step: TypeAlias = tuple[int, ...]  # one number of a loop's body, as the instruction that it is in each turn
 
@@ -28,15 +27,16 @@ _ON_NUMBERS: dict[str, Callable[..., Reg]] = {
 }
 _ON_TRUTHS = {"and": operator.and_, "or": operator.or_}
 _SINKS = {"store": ("shared", Reg.store), "accumulate": ("shared", Reg.add), "keep": ("frame", Reg.store)}
+_SCALAR_BUDGET = 40_000  # operations outside loops. They run fastest that way, but compile slowly
 _FOLDED = 0.0, 1.0, -1.0, 2.0  # LLVM simplifies these away; other constants cost less in the workspace
 
 
 def scalar_code(emitter: Emitter, order: Sequence[int]) -> list[Function]:
     """Functions of the workspace that, called in turn, run instructions that do not vary by row."""
     functions = []
-    for part in reversed(emitter.parts(order)):
-        code = emitter.module.function("ptr")
-        PartWriter(emitter, {"shared": code.parameters[0]}, 1).write(part)
+    for part in reversed(emitter.parts([order], _SCALAR_BUDGET)[0]):
+        code = emitter.module.function("ptr", pooled=part.reusable)
+        PartWriter(emitter, {"shared": code.parameters[0]}, 1).write(part.turns)
         functions.append(code.finish())
     return functions[::-1]
 
@@ -47,12 +47,15 @@ class PartWriter:
         self.code = places["shared"].code
         self.turn = self.code.integer(0)
         self.registers: dict[Step, Reg] = {}
+        self._suspects: list[Reg] = []  # numbers that raise the alarm unless they are finite
 
-    def write(self, part: Part) -> None:
+    def write(self, part: Sequence[Sequence[int]]) -> None:
+        """The instructions of each turn of a loop, or of straight code as one turn."""
         instructions = self.emitter.instructions
         body = {step: list(zip(*[instructions[i].operands for i in step])) for step in zip(*part)}
         if len(part) == 1:
             self._write_body(body)
+            self.emitter.require_finite(self.places["shared"], self._suspects)
             return
 
         # What one turn computes for the next stays in a register, if the first turn's number exists before
@@ -63,11 +66,14 @@ class PartWriter:
         for operand in outside:
             if operand not in carried:
                 self.emitter.homes_of(operand)
-        with self.code.loop(len(part), carried=[self.number(x[:1]) for x in carried]) as loop:
+        alarm = self.code.literal(0.0, lanes=self.lanes)
+        with self.code.loop(len(part), carried=[*[self.number(x[:1]) for x in carried], alarm]) as loop:
             self.turn = loop.index
             self.registers.update(zip(carried, loop.carried))
             self._write_body(body)
-            loop.carried = [self.number(one_turn_ago[x[1:]]) for x in carried]
+            alarm = add_up([*self._suspects, loop.carried[-1]])
+            loop.carried = [*[self.number(one_turn_ago[x[1:]]) for x in carried], alarm]
+        self.emitter.require_finite(self.places["shared"], loop.carried[-1:] if self._suspects else [])
 
     def _write_body(self, body: Mapping[Step, list[Step]]) -> None:
         instructions = self.emitter.instructions
@@ -76,8 +82,13 @@ class PartWriter:
             if op in _SINKS:
                 place, write = _SINKS[op]
                 write(self._cell(place, [instructions[i].position for i in step]), self.number(*operands))
-            else:
-                self.registers[step] = self._compute(op, operands)
+            elif op in ("finite", "defined"):
+                number = self.number(*operands)
+                self._suspects.append(
+                    (number if op == "finite" else number.at_most(1.0).at_least(-1.0)) * 0.0
+                )
+            elif op != "table":
+                self.registers[step] = self._take(step) if op == "take" else self._compute(op, operands)
                 if not self.emitter.homes.keys().isdisjoint(step):
                     self._cell(*self.emitter.homes_of(step)).store(self.number(step))
 
@@ -86,13 +97,26 @@ class PartWriter:
             return _ON_NUMBERS[op](*map(self.number, operands))
         if op in DOTS:
             pairs = zip(operands, operands[len(operands) // 2 :])
-            return functools.reduce(Reg.plus, (self.emitter.product(op, *map(self.number, p)) for p in pairs))
+            terms = [self.emitter.product(op, *map(self.number, pair)) for pair in pairs]
+            if op == "chain":
+                return functools.reduce(Reg.plus, terms)
+            total = functools.reduce(Reg.plus, terms, terms[0].like(0.0))
+            self._suspects += self.emitter.may_differ(op, [total])
+            return total
         if op in _ON_TRUTHS:
             result: Reg = _ON_TRUTHS[op](*map(self._truth, operands))
             return result
         if op == "where":
             return self._truth(operands[0]).select(*map(self.number, operands[1:]))
         return vector_math.call(op, *map(self.number, operands))
+
+    def _take(self, step: Step) -> Reg:
+        """In scalars. Gather, in matrix.py, does this for SIMD lanes."""
+        takes = [self.emitter.instructions[i] for i in step]
+        cells, width = self.emitter.tables[takes[0].operands[0]]
+        row = self.number(tuple([take.operands[1] for take in takes])).cast("fptosi", "i64")
+        cell = row * width + self.code.lookup([take.position for take in takes], self.turn)
+        return self.places["shared"].at(self.code.lookup(cells, cell, pooled=False)).load()
 
     def number(self, step: Step) -> Reg:
         if (found := self.registers.get(step)) is not None:

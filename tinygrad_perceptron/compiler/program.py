@@ -1,17 +1,28 @@
-"""A traced function as a flat list of instructions, each stored once."""
+"""A traced graph as a flat list of machine instructions, each stored once."""
 
-from collections.abc import Hashable
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
-TESTS = {"lt", "le", "eq", "ne", "and", "or"}  # their results are 0 or 1
-SOURCES = {"argument", "column", "constant"}  # they have no operands
+from ..autodiff import ops
+from ..autodiff.op import NATIVE, Number
+from ..autodiff.transforms import CHECKED
+from .trace import BY_ROW, NEVER, TESTS, Table, Taken, Trace, Traced
+
+SOURCES = {"argument", "leaf", "column", "constant", "sum"}  # they have no operands
 DOTS = {"dot", "chain"}
+_TESTS = {op.name for op in TESTS}  # their results are 0 or 1
+_ROUNDER = 2.0**52  # adding this rounds a number that is not negative
+
+# Where a number comes from. The first two are the same for all rows of data.
+CONSTANT, SHARED, COLUMN, VARYING = range(4)
 
 
 class Instruction(NamedTuple):
     op: str
     operands: tuple[int, ...] = ()  # earlier instructions
-    position: int = 0  # which argument, column or constant a source is, or where a sink writes
+    position: int = 0  # which source or table it is, which column it takes, or where a sink writes
 
     def halves(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The two lists that a dot product multiplies."""
@@ -20,29 +31,25 @@ class Instruction(NamedTuple):
 
 
 class Program:
-    """Arguments are the same for every row of data; columns differ from row to row."""
+    """Use it while its trace is running: an op that is not native is replaced by its formula."""
 
-    def __init__(self) -> None:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
         self.instructions: list[Instruction] = []
+        self.kinds: list[int] = []
         self.constants: list[float] = []
-        self.n_arguments = self.n_columns = 0
-        # For each derivative taken: its function's value, which must be finite, and itself, not to be NaN.
-        self.checked_values: set[int] = set()
-        self.checked_slopes: set[int] = set()
-        self._known: dict[Instruction | str, int] = {}
-
-    def argument(self) -> int:
-        self.n_arguments += 1
-        return self._append(Instruction("argument", (), self.n_arguments - 1))
-
-    def column(self) -> int:
-        self.n_columns += 1
-        return self._append(Instruction("column", (), self.n_columns - 1))
+        self.tables: list[tuple[list[int], int]] = []  # the cells and the width of each
+        # Where the eager engine would raise: a number that must be "finite", or at least "defined".
+        self.checks: dict[int, str] = {}
+        self.has_derivatives = False
+        self._known: dict[Instruction | str | int, int] = {}
+        self._rows: dict[tuple[int, int], Traced] = {}
+        self._size = self._lowered = 0
 
     def constant(self, number: float) -> int:
         key = number.hex()  # unlike ==, this tells 0.0 from -0.0 and matches NaN
         if key not in self._known:
-            self._known[key] = self._append(Instruction("constant", (), len(self.constants)))
+            self._known[key] = self._append(Instruction("constant", (), len(self.constants)), CONSTANT)
             self.constants.append(number)
         return self._known[key]
 
@@ -50,21 +57,114 @@ class Program:
         op, _, position = self.instructions[index]
         return self.constants[position] if op == "constant" else None
 
-    def apply(self, op: str, operands: tuple[int, ...]) -> int:
+    def indices_of(self, numbers: Sequence[Number]) -> list[int]:
+        """Their instructions. All other nodes get theirs too, in an order that keeps the user's loops."""
+        for node in self.trace.nodes[self._lowered :]:
+            if node.uses >= 0:
+                self._index_of(node)
+        indices = [self._index_of(number) for number in numbers]
+        self._lowered = len(self.trace.nodes)
+        return indices
+
+    def _index_of(self, number: Number) -> int:
+        if not isinstance(number, Traced):
+            number = self.trace.lift(number)
+            if type(number) is float:
+                return self.constant(number)
+        waiting = [number]
+        while number.index is None:
+            node = waiting[-1]
+            if node.index is not None:
+                waiting.pop()
+            elif node.rule is None:
+                op, position = node.source
+                node.index = self._append(Instruction(op, (), position), COLUMN if op == "column" else SHARED)
+            elif isinstance(node, Taken):
+                node.index = self._lower_take(node)
+            elif None in (
+                indices := [self.constant(x) if type(x) is float else x.index for x in node.operands]
+            ):
+                waiting += [x for x, index in zip(node.operands, indices) if index is None][::-1]
+            else:
+                node.index = self._lower(node, tuple(indices))
+        return number.index  # type: ignore[no-any-return]
+
+    def _lower(self, node: Traced, operands: tuple[int, ...]) -> int:
+        op = node.rule
+        assert op is not None
+        if op is CHECKED:
+            slope, value = operands
+            self.checks.setdefault(slope, "defined")
+            self.checks[value], self.has_derivatives = "finite", True
+            return slope
+        if node.changes == NEVER and all(self.kinds[x] == CONSTANT for x in operands):
+            return self.constant(op.forward(*map(self.constant_at, operands)))
+        if op.compiled is NATIVE:
+            return self._dot(op.name, operands) if op.name in DOTS else self.apply(op.name, operands)
+        return self._index_of(op.compiled(*node.operands))  # type: ignore[operator]
+
+    def apply(self, op: str, operands: tuple[int, ...], position: int = 0) -> int:
         """The index of op(*operands). Slopes repeat much of the forward pass, and here they find it."""
         first = self.instructions[operands[0]]
         if op == "abs" and first.op == "neg":
             operands = first.operands
-        elif op == "ne" and first.op in TESTS and self.constant_at(operands[1]) == 0:
+        elif op == "ne" and first.op in _TESTS and self.constant_at(operands[1]) == 0:
             return operands[0]
-        instruction = Instruction(op, operands)
-        if instruction not in self._known:
-            self._known[instruction] = self._append(instruction)
-        return self._known[instruction]
+        instruction = Instruction(op, operands, position)
+        if (index := self._known.get(instruction)) is None:
+            varies = max(map(self.kinds.__getitem__, operands)) >= COLUMN
+            index = self._known[instruction] = self._append(instruction, VARYING if varies else SHARED)
+        return index
 
-    def fingerprint(self) -> Hashable:
-        return tuple(self.instructions), tuple(map(float.hex, self.constants))
+    def _dot(self, op: str, operands: tuple[int, ...]) -> int:
+        """Terms that could be a row of a matrix product get a dot product of their own, weights first."""
+        if not operands:
+            return self.constant(0.0)
+        kinds, half = self.kinds, len(operands) // 2
+        alike = defaultdict(list)
+        for a, b in zip(operands, operands[half:]) if half > 2 else ():
+            a, b = (b, a) if kinds[b] < COLUMN <= kinds[a] else (a, b)
+            alike[(kinds[a], kinds[b]) if kinds[a] < COLUMN <= kinds[b] else None].append((a, b))
+        rows = [alike.pop(kind) for kind, terms in list(alike.items()) if kind and len(terms) > 2]
+        if not rows:
+            return self.apply(op, operands)
+        if alike:
+            rows.append([term for terms in alike.values() for term in terms])
+        total, *others = [self.apply(op, sum(zip(*terms), ())) for terms in rows]
+        for other in others:
+            total = self.apply("add", (total, other))
+        return total
 
-    def _append(self, instruction: Instruction) -> int:
+    def _lower_take(self, node: Taken) -> int:
+        row = self.row_of(node)
+        if node.table.changes == BY_ROW:  # every cell is computed anyway
+            chosen, *others = node.operands[1:]
+            for position, cell in enumerate(others, start=1):
+                chosen = ops.where(row == position, cell, chosen)
+            return self._index_of(chosen)
+        return self.apply("take", (self._table(node.table), self._index_of(row)), node.column)
+
+    def row_of(self, node: Taken) -> Traced:
+        """The index if it is valid. Otherwise a check fails, and row 0 stands in."""
+        index, n_rows = node.row, len(node.table.cells) // node.table.width
+        if (key := (self._index_of(index), n_rows)) not in self._rows:
+            valid = (index >= 0.0) & (index < n_rows) & (index + _ROUNDER - _ROUNDER == index)
+            self.checks[self._index_of(ops.where(valid, 0.0, math.nan))] = "finite"
+            self._rows[key] = ops.where(valid, index, 0.0)
+        return self._rows[key]
+
+    def _table(self, table: Table) -> int:
+        """An instruction that does nothing, but comes after the cells that must be computed."""
+        if id(table) not in self._known:
+            cells = [self._index_of(cell) for cell in table.cells]
+            computed = tuple([cell for cell in cells if self.instructions[cell].operands])
+            self._known[id(table)] = self._append(Instruction("table", computed, len(self.tables)), SHARED)
+            self.tables.append((cells, table.width))
+        return self._known[id(table)]
+
+    def _append(self, instruction: Instruction, kind: int) -> int:
+        self._size += (len(instruction.operands) + 1) // 2 or kind != CONSTANT
+        self.trace.require_size(self._size)
         self.instructions.append(instruction)
+        self.kinds.append(kind)
         return len(self.instructions) - 1

@@ -1,18 +1,24 @@
-"""Which instructions run, and in what order."""
+"""Which instructions run, in what order, and which of them make a loop."""
 
-import re
-from collections.abc import Container, Hashable, Iterable, Sequence
-from typing import TypeAlias
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from .program import DOTS, SOURCES, Instruction
 
 _TERMS = 8  # a longer dot product is cut up, so that its parts overlap in the processor
 _LONGEST_PART = 300  # LLVM's time grows faster than a function's length
 _SHORTEST_LOOP = 40  # or a short run inside the user's loop would hide that loop
-_REPEATS = re.compile(rf"(.{{{_SHORTEST_LOOP},{_LONGEST_PART}}}?)\1+", re.DOTALL)
+_LONGEST_LOOP = 1500
+_LARGEST_CLUSTER = 40  # operands
+_FEWEST_TURNS = 3
 
-# The instructions of each turn of a loop: the same ops, on other operands. Straight code has one turn.
-Part: TypeAlias = list[Sequence[int]]
+
+class Part(NamedTuple):
+    """The instructions of each turn of a loop: the same ops, on other operands. Straight code has one."""
+
+    turns: list[Sequence[int]]
+    reusable: bool = False  # other parts are likely to have the same body
 
 
 def needed_by(instructions: list[Instruction], roots: Iterable[int]) -> list[int]:
@@ -58,22 +64,108 @@ def _cut_up(instructions: list[Instruction], index: int) -> range:
     return range(first_new, len(instructions))
 
 
-def parts_of(order: Sequence[int], shapes: Sequence[Hashable]) -> list[Part]:
+def in_sequence(order: Sequence[int], shape_of: Callable[[int], Hashable]) -> list[Part]:
     """Cut the order into parts, and find the user's loops again: runs of the same shapes, over and over.
 
     As a loop, such a run compiles in no time and fits the processor's instruction cache.
     """
     letters: dict[Hashable, str] = {}
-    text = "".join([letters.setdefault(shape, chr(ord("A") + len(letters))) for shape in shapes])
+    text = "".join([letters.setdefault(shape_of(index), chr(len(letters))) for index in order])
     parts: list[Part] = []
 
     def add_straight(start: int, stop: int) -> None:
-        parts.extend([order[i : min(i + _LONGEST_PART, stop)]] for i in range(start, stop, _LONGEST_PART))
+        parts.extend(
+            Part([order[i : min(i + _LONGEST_PART, stop)]]) for i in range(start, stop, _LONGEST_PART)
+        )
 
     done = 0
-    for run in _REPEATS.finditer(text):
-        add_straight(done, run.start())
-        period, done = len(run[1]), run.end()
-        parts.append([order[i : i + period] for i in range(run.start(), done, period)])
+    for turns in _repeats(text):
+        add_straight(done, turns.start)
+        parts.append(Part([order[i : i + turns.step] for i in turns]))
+        done = turns.stop
     add_straight(done, len(order))
     return parts
+
+
+def _repeats(text: str) -> Iterator[range]:
+    """Where each turn begins, for each stretch of the text that repeats."""
+    start = 0
+    while start + 2 * _SHORTEST_LOOP <= len(text):
+        head, horizon = text[start : start + _SHORTEST_LOOP], start + _LONGEST_LOOP + _SHORTEST_LOOP
+        stop = text.find(head, start + _SHORTEST_LOOP, horizon)
+        while stop >= 0 and not text.startswith(text[start:stop], stop):
+            stop = text.find(head, stop + 1, horizon)
+        if stop < 0:
+            start += 1
+            continue
+        body = text[start:stop]
+        while text.startswith(body, stop):
+            stop += len(body)
+        yield range(start, stop, len(body))
+        start = stop
+
+
+def side_by_side(
+    instructions: list[Instruction], order: Sequence[int], shape_of: Callable[[int], Hashable]
+) -> list[Part]:
+    """Make loops of formulas that look alike and do not need each other, wherever in the code they are.
+
+    Their results pass through memory, but the code's size now depends on how many shapes there are, and not
+    on the size of the model.
+    """
+    owners = _owners(instructions, order)
+    depths: dict[int, int] = {}
+    levels: defaultdict[int, defaultdict[Hashable, list[Sequence[int]]]]
+    levels = defaultdict(lambda: defaultdict(list))
+    for root in order:
+        if owners[root] == root:
+            members, wiring, inputs = _cluster(instructions, owners, root)
+            depths[root] = depth = max([depths.get(x, 0) for x in inputs], default=0) + 1
+            levels[depth][wiring, *map(shape_of, members)].append(members)
+
+    parts: list[Part] = []
+    leftovers: list[int] = []
+    for depth in sorted(levels):
+        if loops := [Part(turns, True) for turns in levels[depth].values() if len(turns) >= _FEWEST_TURNS]:
+            parts += in_sequence(leftovers, shape_of) + loops
+            leftovers = []
+        leftovers += [
+            i for turns in levels[depth].values() if len(turns) < _FEWEST_TURNS for t in turns for i in t
+        ]
+    return parts + in_sequence(leftovers, shape_of)
+
+
+def _owners(instructions: list[Instruction], order: Sequence[int]) -> dict[int, int]:
+    """An instruction joins the cluster of its users if they are all in one. A cluster goes by its last."""
+    owners: dict[int, int] = {}
+    claims: dict[int, int | None] = {}
+    sizes: defaultdict[int, int] = defaultdict(int)
+    for index in reversed(order):
+        operands, root = instructions[index].operands, claims.get(index)
+        if root is None or sizes[root] + len(operands) > _LARGEST_CLUSTER:
+            root = index
+        owners[index] = root
+        sizes[root] += len(operands)
+        for x in operands:
+            claims[x] = root if claims.get(x, root) == root else None
+    return owners
+
+
+def _cluster(
+    instructions: list[Instruction], owners: dict[int, int], root: int
+) -> tuple[list[int], tuple[int, ...], list[int]]:
+    """Its members in a standard order, where each one's operands come from, and the numbers that it needs."""
+    members: dict[int, int] = {}
+    inputs: dict[int, int] = {}
+    wiring: list[int] = []
+
+    def visit(index: int) -> None:
+        operands = instructions[index].operands
+        for x in operands:
+            if x not in members and owners.get(x) == root:
+                visit(x)
+        wiring.extend([members[x] if x in members else inputs.setdefault(x, ~len(inputs)) for x in operands])
+        members[index] = len(members)
+
+    visit(root)
+    return list(members), tuple(wiring), list(inputs)

@@ -1,6 +1,7 @@
 """Users' data as float64 arrays, or an error that names the row and the column."""
 
-from collections.abc import Iterator, Mapping, Sized
+import struct
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,8 +15,16 @@ Floats: TypeAlias = NDArray[np.float64]
 _PIECE = 2**18
 
 
-def as_table(data: Any, name: str) -> Floats:
-    """A C-ordered array of finite numbers, flat or with rows and columns. It may share memory with `data`."""
+def as_floats(numbers: Sequence[float]) -> Floats:
+    """Several times as fast as np.array, which must find the type of each number."""
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
+
+
+def as_table(data: Any, name: str, nested: bool = False) -> Floats:
+    """A C-ordered array of finite numbers, which may share memory with `data`.
+
+    It is flat or has rows and columns or, if `nested`, rows of any shape.
+    """
     if isinstance(data, Iterator):
         data = list(data)
     if isinstance(data, str | bytes | Mapping | set) or (
@@ -28,7 +37,7 @@ def as_table(data: Any, name: str) -> Floats:
         table = np.asarray(data)
     except ValueError:
         raise ValueError(_ragged(data, name)) from None
-    if table.ndim not in (1, 2):
+    if table.ndim == 0 or (table.ndim > 2 and not nested):
         raise ValueError(f"{name} must be a list of numbers or of rows, but its shape is {table.shape}")
     if table.size == 0:
         raise ValueError(f"{name} has no {'columns' if len(table) else 'rows'}")
@@ -59,14 +68,16 @@ def _is_finite(cells: Floats) -> bool:
     return all(in_parts(check, len(cells), len(cells)))
 
 
-def require_same_rows(X: Floats, y: Floats) -> None:
+def require_same_rows(X: Floats, y: Floats, prefix: str = "") -> None:
     if len(X) != len(y):
-        raise ValueError(f"X has {len(X)} rows, but y has {len(y)}")
+        raise ValueError(f"{prefix}X has {len(X)} rows, but {prefix}y has {len(y)}")
 
 
 def _place(data: Any, name: str, index: tuple[int, ...]) -> str:
     place = f"{name} at row {index[0]}"
-    if len(index) == 2:
+    if len(index) > 2:
+        place += f", position {list(map(int, index[1:]))}"
+    elif len(index) == 2:
         place += f", column {index[1]}"
         if hasattr(data, "columns"):
             place += f" ({list(data.columns)[index[1]]!r})"
@@ -78,5 +89,8 @@ def _ragged(rows: Any, name: str) -> str:
     told = [f"{size} numbers" if size is not None else "a bare number" for size in sizes]
     for index, size in enumerate(sizes):
         if size != sizes[0]:
-            return f"{name} is ragged: row {index} has {told[index]}, but row 0 has {told[0]}"
-    return f"{name} must be a list of numbers or of rows, but some of its cells are lists"
+            return (
+                f"{name} is ragged: row {index} has {told[index]}, but row 0 has {told[0]}. Pad the rows"
+                " to one length and mask the padding with where, or use jit in a loop of your own"
+            )
+    return f"{name} is ragged inside its rows: some cells are lists, or lists of unequal length"

@@ -15,11 +15,11 @@ WORTH_A_THREAD = 1_500_000  # waking one takes about as long as a third of these
 BETWEEN_INTERRUPTS = 200_000_000  # Python sees Ctrl-C only between native calls
 
 
-def in_parts(task: Callable[[int, int], T], count: int, work: int) -> list[T]:
+def in_parts(task: Callable[[int, int], T], count: int, work: int, share_cores: bool = True) -> list[T]:
     """Run task(start, stop) over parts of range(count). Only the sizes and the cores decide the parts."""
     if work < 2 * WORTH_A_THREAD:
         return [task(0, count)]
-    threads = min(_cores(), work // WORTH_A_THREAD)
+    threads = min(_cores(), work // WORTH_A_THREAD) if share_cores else 1
     n_parts = min(count, threads * (work // (threads * BETWEEN_INTERRUPTS) + 1))
     parts = list(itertools.pairwise(count * i // n_parts for i in range(n_parts + 1)))
     results = []

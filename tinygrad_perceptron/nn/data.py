@@ -1,23 +1,103 @@
-"""Shaping a data set to fit a model."""
+"""Running a model on a data set: the form that its rows take, and the code that is kept for it."""
 
-from typing import Any
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, NoReturn
 
-from ..compiler.table import Floats, as_table, require_same_rows
-from .model import Model
+import numpy as np
+
+from ..autodiff.errors import TraceError
+from ..autodiff.forms import flatten
+from ..autodiff.op import Number
+from ..autodiff.value import Value
+from ..compiler import Floats, RowFunction, Rows, Versions, as_table, compile_rows, require_same_rows
+
+_VERSIONS = 8  # that are kept for one model
+_of_other_models: Versions[Rows] = Versions(_VERSIONS)  # only a Module has a place of its own for them
 
 
-def inputs_for(model: Model, X: Any) -> Floats:
-    """X as (rows, inputs). A flat X is one column for a model of one input, and one row otherwise."""
-    table = as_table(X, "X")
-    if table.ndim == 1:
-        table = table.reshape((-1, 1) if model.n_inputs == 1 else (1, -1))
-    if table.shape[1] != model.n_inputs:
-        raise ValueError(f"the model takes {model.n_inputs} inputs, but a row of X has {table.shape[1]}")
-    return table
+class RowForm(NamedTuple):
+    """A model gets each row as the data holds it: a number, lists or an array."""
+
+    shape: tuple[int, ...]
+    is_array: bool = False
+
+    def build(self, cells: list[Number]) -> Any:
+        row = np.fromiter(cells, object, len(cells)).reshape(self.shape)
+        return row if self.is_array and self.shape else row.tolist()
 
 
-def samples_for(model: Model, X: Any, y: Any) -> tuple[Floats, Floats]:
-    """X as (rows, inputs) and y as (rows, targets)."""
-    inputs, targets = inputs_for(model, X), as_table(y, "y")
-    require_same_rows(inputs, targets)
-    return inputs, targets.reshape(len(targets), -1)
+class Samples(NamedTuple):
+    X: Floats  # (rows, numbers in a row), whatever the form
+    y: Floats
+    x_form: RowForm
+    y_form: RowForm
+
+
+def inputs_for(model: Any, X: Any, name: str = "X") -> tuple[Floats, RowForm]:
+    if hasattr(model, "_as_rows"):  # a Perceptron or an MLP knows the length of its rows
+        table = model._as_rows(as_table(X, name), name)
+        return table, RowForm(table.shape[1:])
+    table = as_table(X, name, nested=True)
+    is_array = hasattr(X, "__array__") or (isinstance(X, list | tuple) and hasattr(X[0], "__array__"))
+    return table.reshape(len(table), -1), RowForm(table.shape[1:], is_array)
+
+
+def samples_for(model: Any, X: Any, y: Any, prefix: str = "") -> Samples:
+    (inputs, x_form), targets = inputs_for(model, X, f"{prefix}X"), as_table(y, f"{prefix}y", nested=True)
+    require_same_rows(inputs, targets, prefix)
+    y_form = RowForm(targets.shape[1:] if targets[0].size > 1 else ())
+    return Samples(inputs, targets.reshape(len(targets), -1), x_form, y_form)
+
+
+def compile_for(
+    model: Any, f: RowFunction, parameters: list[Value], widths: tuple[int, int], key: Hashable
+) -> Rows:
+    """f is traced again only if the model, or something else that f reads, has changed."""
+    if not hasattr(type(model), "_compiled"):
+        return compile_rows(f, parameters, widths, _of_other_models, (id(model), key))
+    if not hasattr(model, "_compiled"):
+        object.__setattr__(model, "_compiled", Versions(_VERSIONS))
+    return compile_rows(f, parameters, widths, model._compiled, key)
+
+
+def on_row(f: Callable[[Any], Any], form: RowForm, cells: list[Number], one: type[list[Any]] = list) -> Any:
+    """f(row). A flat X is a column, whose rows f may want as numbers or as lists of one."""
+    try:
+        return f(form.build(cells))
+    except TypeError as error:
+        if form.shape or isinstance(error, TraceError):
+            raise
+    return f(one(cells))
+
+
+def predict(model: Any, X: Any, form: RowForm | None = None) -> Floats:
+    table, own_form = inputs_for(model, X)
+    form = form or own_form
+
+    def outputs(_: object, x: list[Number], y: object) -> tuple[list[Number], tuple[int, ...]]:
+        output = on_row(model, form, x, _RowOrColumn)
+        numbers = flatten(output, "the model's output")
+        return numbers, shape_of(output, len(numbers))
+
+    rows = compile_for(model, outputs, [], (table.shape[1], 0), form)
+    return rows.map(table).reshape(len(table), *rows.extra)
+
+
+def shape_of(output: Any, size: int) -> tuple[int, ...]:
+    """The shape of `size` nested numbers: () for one, and flat if their nesting is not that of an array."""
+    try:
+        shape = np.shape(np.array(output, dtype=object))
+    except ValueError:
+        shape = ()
+    return () if size == 1 else shape if math.prod(shape) == size else (size,)
+
+
+class _RowOrColumn(list[Any]):
+    """With no targets to count, a flat X may be one row. Then zip would use one weight without a word."""
+
+    def __iter__(self) -> NoReturn:
+        raise ValueError("X is flat, but the model takes a sequence: pass [X] for one row, or a list of rows")
+
+    def __getitem__(self, index: Any) -> Any:
+        return super().__getitem__(index) if index in (0, -1) else self.__iter__()

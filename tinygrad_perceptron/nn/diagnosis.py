@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiler.table import Floats
+from ..compiler import Floats
 from .activations import traits
 from .mlp import MLP
-from .model import Model
-from .objective import Loss
-from .perceptron import Perceptron
+from .objective import Loss, one_hot
+from .perceptron import Network, Perceptron
 
 _SAMPLE_ROWS = 2000  # enough to judge by, however large the data
 _SCALE = "scale the inputs, as (X - X.mean(axis=0)) / X.std(axis=0) does"
@@ -25,9 +24,11 @@ class Trouble(NamedTuple):
     advice: str
 
 
-def diverged(costs: list[float], lr: float, X: Floats, finite: bool) -> Trouble:
+def diverged(costs: list[float], lr: float, X: Floats, has_grown: bool) -> Trouble:
     what = (
-        f"grew from {costs[0]:.3g} to {costs[-1]:.3g}" if finite else "or its gradient stopped being finite"
+        f"grew from {costs[0]:.3g} to {costs[-1]:.3g}"
+        if has_grown
+        else "or its gradient stopped being finite"
     )
     largest = max(X.max(), -X.min())
     scale = f", or scale the inputs, which reach {largest:.3g}" if largest > 10 else ""
@@ -38,8 +39,9 @@ def diverged(costs: list[float], lr: float, X: Floats, finite: bool) -> Trouble:
     )
 
 
-def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float]) -> Trouble | None:
+def diagnose(model: Network, loss: Loss, X: Floats, y: Floats, costs: list[float]) -> Trouble | None:
     """The trouble with a run that did not diverge, if there is any."""
+    y = one_hot(model, loss, y)
     if loss in ("mse", "rosenblatt") and (trouble := _unreachable(model, y)):
         return trouble
     if y.shape[1] != model.n_outputs:
@@ -72,7 +74,7 @@ def diagnose(model: Model, loss: Loss, X: Floats, y: Floats, costs: list[float])
     return _stall(model, X, costs[-1]) if stalled or explained == 0 else None
 
 
-def _stall(model: Model, X: Floats, cost: float) -> Trouble:
+def _stall(model: Network, X: Floats, cost: float) -> Trouble:
     if (largest := np.abs(X).max()) > 10:
         remedy = (
             f"Inputs as large as {largest:.3g} can kill neurons in one step: {_SCALE}, or lower the rate."
@@ -88,7 +90,7 @@ def _stall(model: Model, X: Floats, cost: float) -> Trouble:
     )
 
 
-def _unreachable(model: Model, y: Floats) -> Trouble | None:
+def _unreachable(model: Network, y: Floats) -> Trouble | None:
     _, low, high, _, threshold = traits(model.output)
     if threshold and not np.isin(y, (low, high)).all():
         reach, remedy = f"gives only {low:g} and {high:g}", "Use those as the targets"
@@ -113,7 +115,7 @@ def _explained(predictions: Floats, y: Floats) -> float:
     return float((a @ b) ** 2 / (a @ a) / (b @ b))
 
 
-def _saturated(model: Model, X: Floats, predictions: Floats) -> bool:
+def _saturated(model: Network, X: Floats, predictions: Floats) -> bool:
     """Whether most outputs, or most of the first layer's, are pinned to the ends of their range."""
     layers = [(model.output, predictions)]
     if isinstance(model, MLP) and len(model.layers) > 1:

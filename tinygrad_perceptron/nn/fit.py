@@ -1,28 +1,25 @@
 """fit: train a model by gradient descent."""
 
 import contextlib
-import itertools
 import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..autodiff.errors import DomainError
-from ..compiler.cost import compile_cost
-from ..compiler.table import Floats
-from ..compiler.threads import ahead
-from .data import samples_for
+from ..autodiff.value import Value, assign, data_of
+from ..compiler import Descent, Point, Rule, as_floats
+from .data import Samples, samples_for
 from .diagnosis import TrainingWarning, Trouble, diagnose, diverged
-from .kernels import weights_of
-from .model import Model, count
-from .objective import Loss, loss_for, sample_loss, targets_for
-from .optimizers import SGD, Adam, Optimizer
-from .trainer import Trainer
+from .module import count, parameters_of
+from .objective import Loss, compile_objective, loss_for, require_targets
+from .optimizers import SGD, Adam, Optimizer, setting
+from .perceptron import Network
+
+Schedule: TypeAlias = Callable[[int], float]
 
 _OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"sgd": SGD, "adam": Adam}
 
@@ -31,13 +28,15 @@ _OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"sgd": SGD, "adam": Adam}
 class History:
     """costs[k] is the cost over all the rows after k epochs, so costs[0] is the cost before training.
 
-    stop_reason is "completed", "converged" (the cost reached 0), or what went wrong: "diverged",
-    "unreachable", "saturated" or "stalled". Then `advice` gives the cause and the remedy.
+    stop_reason is "completed", "converged" (the cost reached 0), "patience", "callback", or what went wrong:
+    "diverged", "unreachable", "saturated" or "stalled". Then `advice` gives the cause and the remedy.
     """
 
     costs: list[float]
     stop_reason: str
     advice: str = ""
+    validation_costs: list[float] = field(default_factory=list)
+    best_epoch: int = 0  # has the lowest validation cost or, without validation, the lowest cost
 
     def __repr__(self) -> str:
         costs = f"{self.costs[0]:.4g} to {self.costs[-1]:.4g}"
@@ -45,98 +44,206 @@ class History:
 
 
 def fit(
-    model: Model,
+    model: Any,
     X: Any,
     y: Any,
     epochs: int = 100,
-    lr: float | None = None,
+    lr: float | Schedule | None = None,
     batch_size: int | None = None,
     shuffle: bool = True,
     loss: Loss = "mse",
     optimizer: str | type[Optimizer] | Optimizer = "sgd",
     seed: int | None = None,
+    *,
+    validation: tuple[Any, Any] | None = None,
+    patience: int | None = None,
+    callback: Callable[[History], object] | None = None,
 ) -> History:
-    """Train `model` in place. By default this is full-batch gradient descent on the MSE.
+    """Train any callable with parameters(), in place. By default by full-batch gradient descent on the MSE.
 
-    lr          the learning rate; by default the optimizer's own, 0.1 for SGD and 0.001 for Adam
+    lr          the learning rate, or a function of the epoch from 0; by default 0.1 for SGD, 0.001 for Adam
     batch_size  rows for each update: None for all, 1 for single samples
     shuffle     draw smaller batches in a new order each epoch, from `seed`
     loss        "mse", "binary_cross_entropy", "cross_entropy", "hinge", or loss(prediction, target)
-    optimizer   "sgd", "adam", or one that was made with model.parameters()
+    optimizer   "sgd", "adam", or one that was made with the parameters to train
+    validation  (X, y) whose cost is measured after each epoch
+    patience    stop after this many epochs without a new lowest cost, and keep the best epoch's weights
+    callback    callback(history) runs after each epoch, and stops the run by returning true
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"fit needs a Perceptron or an MLP as its first argument, got {model!r:.60}")
-    X, y = samples_for(model, X, y)
-    loss = loss_for(model, loss)
-    y = targets_for(model, loss, y)
-    epochs = count("epochs", epochs, at_least=0)
-    batch_size = len(X) if batch_size is None else min(count("batch_size", batch_size), len(X))
+    parameters = parameters_of(model, "fit")
+    if not callable(model):
+        raise TypeError(f"fit calls model(x) on each row, but {type(model).__name__} has no __call__")
+    if isinstance(model, Network):
+        model.require_values()
+    samples, loss = samples_for(model, X, y), loss_for(model, loss)
+    held_out = None if validation is None else _held_out(model, validation, samples)
+    epochs, n_rows = count("epochs", epochs, at_least=0), len(samples.X)
+    batch_size = n_rows if batch_size is None else min(count("batch_size", batch_size), n_rows)
+    patience = None if patience is None else count("patience", patience)
+    if not (callback is None or callable(callback)):
+        raise TypeError(f"callback must be a function of the history; got {callback!r:.60}")
     random = np.random.default_rng(None if seed is None else count("seed", seed, at_least=0))
-    orders = _orders(len(X), random, shuffle and batch_size < len(X))
-    weights = weights_of(model)
-    optimizer = _optimizer_for(model, optimizer, lr)
+    optimizer = _optimizer_for(parameters, optimizer, None if callable(lr) else lr)
 
-    trainer = Trainer(model, weights, loss, optimizer, X, y, batch_size)
-    costs = [trainer.cost]
-    if not math.isfinite(trainer.cost):
-        _explain_undefined_cost(model, weights, loss, X, y)
-    ordinary_cost = max(abs(costs[0]), float(np.einsum("ij,ij", y, y)) / y.size, 1e-12)
-    finite = True
+    descent = Descent(samples.X, samples.y, batch_size, random if shuffle else None)
+    run = _Run(model, loss, optimizer, samples, held_out, descent, patience)
     try:
-        with _progress(epochs * len(X)) as on_rows:
-            while len(costs) <= epochs and costs[-1] < 1e6 * ordinary_cost:
-                if loss == "rosenblatt" and costs[-1] == 0:
-                    break
-                if not (finite := trainer.epoch(next(orders), on_rows)):
-                    break
-                costs.append(trainer.cost)
-    finally:  # also on Ctrl-C
-        trainer.write_back()
+        with _progress(epochs * n_rows) as descent.on_rows:
+            run.train(epochs, lr if callable(lr) else None, callback)
+    except KeyboardInterrupt:
+        run.write_back(run.last if patience is None else run.best)
+        raise
+    run.write_back(run.last if patience is None else run.best)
 
-    trouble: Trouble | None = None
-    if not finite or costs[-1] > 2 * ordinary_cost:
-        trouble = diverged(costs, optimizer.lr, X, finite)
-    elif epochs:
-        trouble = diagnose(model, loss, X, y, costs)
-    if trouble is None:
-        return History(costs, "converged" if costs[-1] == 0 else "completed")
-    warnings.warn(trouble.advice, TrainingWarning, stacklevel=2)
-    return History(costs, *trouble)
+    if trouble := run.trouble():
+        warnings.warn(trouble.advice, TrainingWarning, stacklevel=2)
+        run.history.stop_reason, run.history.advice = trouble
+    return run.history
 
 
-def _orders(rows: int, random: np.random.Generator, shuffle: bool) -> Iterator[NDArray[np.int64]]:
-    """The order of the rows in each epoch. The next one is drawn while this one trains."""
-    if not shuffle:
-        yield from itertools.repeat(np.arange(rows, dtype=np.int64))
-    order = random.permutation(rows)
-    while True:
-        following = ahead(lambda: random.permutation(rows), work=50 * rows)
-        yield order.astype(np.int64, copy=False)
-        order = following()
+class _Run:
+    """Training works on arrays. The model changes only in write_back, so an error leaves it as it was."""
+
+    def __init__(
+        self,
+        model: Any,
+        loss: Loss,
+        optimizer: Optimizer,
+        samples: Samples,
+        held_out: Samples | None,
+        descent: Descent,
+        patience: int | None,
+    ) -> None:
+        self._model, self._loss, self._optimizer, self._patience = model, loss, optimizer, patience
+        self._samples, self._held_out, self._lr = samples, held_out, optimizer.lr
+        self._rows = rows = compile_objective(model, loss, optimizer.parameters, samples)
+        self._descent = descent
+        self.last = self.best = self._read()
+
+        require_targets(loss, rows.extra, samples.y)
+        self.history = History([self._descent.start_cost(rows, self.last, in_background=False)()], "running")
+        if not math.isfinite(self.history.costs[0]):
+            rows.explain([self.last.weights], samples.X, samples.y)
+        if held_out:
+            require_targets(loss, rows.extra, held_out.y, "validation y")
+            self.history.validation_costs.append(rows.mean([self.last.weights], held_out.X, held_out.y))
+            if not math.isfinite(self.history.validation_costs[0]):
+                rows.explain([self.last.weights], held_out.X, held_out.y, rows_of="validation ")
+
+        # A cost is ordinary if it is no more than the first, or than that of predicting zeros.
+        y, n_outputs = samples.y, math.prod(rows.extra)
+        of_zeros = 1 / n_outputs if y.shape[1] < n_outputs else float(np.einsum("ij,ij", y, y)) / y.size
+        self._ordinary_cost = max(abs(self.history.costs[0]), of_zeros, 1e-12)
+
+    def train(
+        self, epochs: int, schedule: Schedule | None, callback: Callable[[History], object] | None
+    ) -> None:
+        def after_epoch(epoch: int) -> Point | None:
+            self._lr = (
+                setting(f"lr({epoch})", schedule(epoch), zero_allowed=True)
+                if schedule
+                else self._optimizer.lr
+            )
+            rule = Rule(*self._optimizer.rule(self._lr))
+            return self._descent.epoch(self._rows, self.last, rule)
+
+        history = self.history
+        trained_ahead: list[Point | None] = []
+        for epoch in range(epochs):
+            if reason := self._reason_to_stop():
+                history.stop_reason = reason
+                return
+            before, point = self.last, trained_ahead.pop() if trained_ahead else after_epoch(epoch)
+            cost = math.nan
+            if point:
+                # Unless a callback may step in, another core measures this epoch while the next one trains.
+                overlap = not callback and epoch + 1 < epochs and self._descent.has_batches
+                self.last, get_cost = point, self._descent.start_cost(self._rows, point, overlap)
+                trained_ahead += [after_epoch(epoch + 1)] if overlap else []
+                cost = get_cost()
+            if not math.isfinite(cost):
+                self.last, history.stop_reason = before, "diverged"
+                return
+            self._record(cost)
+            if callback and self._call(callback):
+                history.stop_reason = "callback"
+                return
+        history.stop_reason = "converged" if history.costs[-1] == 0 else "completed"
+
+    def _reason_to_stop(self) -> str:
+        costs = self.history.costs
+        if costs[-1] >= 1e6 * self._ordinary_cost:
+            return "diverged"
+        if self._loss == "rosenblatt" and costs[-1] == 0:
+            return "converged"
+        return (
+            "patience"
+            if self._patience and len(costs) - 1 - self.history.best_epoch >= self._patience
+            else ""
+        )
+
+    def _record(self, cost: float) -> None:
+        history = self.history
+        history.costs.append(cost)
+        if self._held_out:
+            history.validation_costs.append(self._rows.mean([self.last.weights], *self._held_out[:2]))
+        judged = history.validation_costs or history.costs
+        if judged[-1] < judged[history.best_epoch]:
+            self.best, history.best_epoch = self.last, len(judged) - 1
+
+    def _call(self, callback: Callable[[History], object]) -> bool:
+        """The callback may change the weights, the optimizer, or anything that the model reads."""
+        self.write_back(self.last)
+        stop = bool(callback(self.history))
+        self._rows = compile_objective(self._model, self._loss, self._optimizer.parameters, self._samples)
+        self.last = self._read()
+        return stop
+
+    def _read(self) -> Point:
+        optimizer = self._optimizer
+        weights = as_floats(data_of(optimizer.parameters))
+        state = np.array([np.broadcast_to(numbers, weights.shape) for numbers in optimizer.state])
+        return Point(weights, state, list(optimizer.clock))
+
+    def write_back(self, point: Point) -> None:
+        assign(self._optimizer.parameters, point.weights.tolist())
+        self._optimizer.state, self._optimizer.clock = list(point.state), point.clock
+
+    def trouble(self) -> Trouble | None:
+        costs, reason = self.history.costs, self.history.stop_reason
+        has_grown = costs[-1] > 2 * self._ordinary_cost
+        if reason == "diverged" or has_grown:
+            return diverged(costs, self._lr, self._samples.X, has_grown)
+        is_known = isinstance(self._model, Network) and self._model.is_built_in()
+        if is_known and len(costs) > 1 and reason != "callback":
+            return diagnose(self._model, self._loss, self._samples.X, self._samples.y, costs)
+        return None
 
 
-def _optimizer_for(model: Model, optimizer: Any, lr: float | None) -> Optimizer:
+def _held_out(model: Any, validation: Any, samples: Samples) -> Samples:
+    if not (isinstance(validation, tuple | list) and len(validation) == 2):
+        raise TypeError(f"validation must be a pair (X, y); got {validation!r:.60}")
+    held_out = samples_for(model, *validation, prefix="validation ")  # type: ignore[misc]
+    for name, table, other in zip("Xy", held_out[:2], samples[:2]):
+        if (width := table.shape[1]) != other.shape[1]:
+            raise ValueError(
+                f"a row of validation {name} has {width} numbers, but a row of {name} has {other.shape[1]}"
+            )
+    return held_out
+
+
+def _optimizer_for(parameters: list[Value], optimizer: Any, lr: float | None) -> Optimizer:
     if isinstance(optimizer, Optimizer):
-        if list(map(id, optimizer.parameters)) != list(map(id, model.parameters())):
-            raise ValueError("the optimizer must be made with this model's parameters()")
+        if not set(parameters).issuperset(optimizer.parameters):
+            raise ValueError("the optimizer must be made with this model's parameters(), or some of them")
         if lr is not None and lr != optimizer.lr:
             raise ValueError(f"fit was given lr={lr}, but the optimizer has lr={optimizer.lr}: give it once")
         return optimizer
     make = _OPTIMIZERS.get(optimizer.lower()) if isinstance(optimizer, str) else optimizer
     if not callable(make):
         raise ValueError(f"unknown optimizer {optimizer!r}: use 'sgd', 'adam', SGD(...) or Adam(...)")
-    made: Optimizer = make(model.parameters()) if lr is None else make(model.parameters(), lr=lr)
+    made: Optimizer = make(parameters) if lr is None else make(parameters, lr=lr)
     return made
-
-
-def _explain_undefined_cost(model: Model, weights: Floats, loss: Loss, X: Floats, y: Floats) -> None:
-    """Raise the DomainError that names the row and the op."""
-
-    def row_loss(numbers: Any, x: Any, target: Any) -> Any:
-        return sample_loss(model.with_parameters(numbers), loss, list(x), list(target))[0]
-
-    compile_cost(row_loss, X, y)(weights)
-    raise DomainError("the cost is not finite at the model's present weights")
 
 
 @contextlib.contextmanager

@@ -2,18 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..autodiff.functions import softmax
 from ..autodiff.labels import SUPERSCRIPT
 from ..autodiff.value import Value
 from .activations import Activation, canonical, traits
-from .model import Model, count
-from .perceptron import Perceptron, random_source, subscript
+from .module import count
+from .perceptron import Network, Perceptron, random_source, subscript
 
 
-class MLP(Model):
+class MLP(Network):
     """A network with sizes[0] inputs and sizes[-1] outputs. `output` may also be "softmax".
 
     `layers` holds its Perceptrons. In labels, w²₃,₁ is the first weight of the third neuron of layer 2.
@@ -69,11 +69,8 @@ class MLP(Model):
             row = [neuron.activate(neuron.weighted_sum(row)) for neuron in layer]
         return [neuron.weighted_sum(row) for neuron in self.layers[-1]]
 
-    def parameters(self) -> list[Value]:
-        parameters: list[Value] = []
-        for neuron in itertools.chain(*self.layers):
-            parameters += neuron.parameters()
-        return parameters
+    def neurons(self) -> list[Perceptron]:
+        return list(itertools.chain(*self.layers))
 
     @property
     def activation(self) -> Activation:
@@ -83,10 +80,6 @@ class MLP(Model):
     @property
     def output(self) -> Activation:
         return "softmax" if self._softmax else self.layers[-1][0].activation
-
-    def architecture(self) -> Hashable | None:
-        neurons = tuple([neuron.architecture() for neuron in itertools.chain(*self.layers)])
-        return (self.sizes, self._softmax, neurons) if type(self) is MLP and all(neurons) else None
 
     def __repr__(self) -> str:
         return f"MLP({list(self.sizes)}, activation={self.activation!r}, output={self.output!r})"

@@ -1,5 +1,7 @@
 """What fit() minimises for one sample, and the targets that go with it."""
 
+import math
+import types
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -8,11 +10,14 @@ import numpy as np
 from ..autodiff.forms import flatten
 from ..autodiff.functions import dot, without_gradient
 from ..autodiff.op import Number
-from ..compiler.table import Floats
+from ..autodiff.ops import where
+from ..autodiff.value import Value
+from ..compiler import Floats, Rows
 from .activations import traits
+from .data import RowForm, Samples, compile_for, on_row, shape_of
 from .losses import TARGET_RULES, binary_cross_entropy, cross_entropy, hinge, mse
 from .mlp import MLP
-from .model import Model
+from .perceptron import Network
 
 Loss: TypeAlias = str | Callable[[Any, Any], Number]
 
@@ -21,55 +26,104 @@ _LOSSES: dict[str, Callable[..., Number]] = {
 }
 
 
-def loss_for(model: Model, loss: Loss) -> Loss:
+def loss_for(model: Any, loss: Loss) -> Loss:
     """A built-in loss's name, however it was given; "rosenblatt" for the MSE of a threshold; else `loss`."""
     loss = next((name for name, function in _LOSSES.items() if function is loss), loss)
     if not callable(loss) and loss not in _LOSSES:
         raise ValueError(f"unknown loss {loss!r}: use a function or one of {', '.join(_LOSSES)}")
     if isinstance(model, MLP) and len(model.layers) > 1 and traits(model.activation).threshold:
         raise ValueError(f"no gradient passes a hidden {model.activation} layer: use tanh or relu there")
-    if not traits(model.output).threshold:
-        return loss
+    if isinstance(model, Network) and traits(model.output).threshold:
+        if callable(loss):
+            raise ValueError(
+                f"no gradient passes the {model.output} activation: leave out loss=, or use 'hinge'"
+            )
+        loss = "rosenblatt" if loss == "mse" else loss
+    if not callable(loss) and loss != "mse":
+        _require_logits(model, "Rosenblatt's rule" if loss == "rosenblatt" else loss)
+    return loss
+
+
+def _require_logits(model: Any, user: str) -> None:
+    name, way_out = type(model).__name__, "or give fit a function loss(prediction, target)"
+    if not callable(getattr(model, "logits", None)):
+        raise TypeError(f"{user} needs model.logits(x), and {name} has none: add it, {way_out}")
+    defined = [vars(base).keys() & {"__call__", "logits"} for base in type(model).__mro__]
+    last = next((position for position, names in enumerate(defined) if "logits" in names), 0)
+    if any(defined[:last]) and any("__call__" in names for names in defined[last:]):
+        raise TypeError(
+            f"{user} needs model.logits(x), but {name} changes __call__ and not logits, so it would not"
+            f" learn what it predicts. Make the change in logits, {way_out}"
+        )
+
+
+def compile_objective(model: Any, loss: Loss, parameters: list[Value], samples: Samples) -> Rows:
+    """Rows whose mean is the cost, and whose gradient is the way down. `extra` is the outputs' shape."""
+    x_form, y_form, low = samples.x_form, samples.y_form, _other_classes(model, loss)
+
+    def objective(_: object, x: list[Number], y: list[Number]) -> tuple[list[Number], tuple[int, ...]]:
+        output = on_row(model if callable(loss) or loss in ("mse", "rosenblatt") else model.logits, x_form, x)
+        if callable(loss):
+            results = flatten(loss(output, y_form.build(y)), "the loss")
+            if len(results) != 1:
+                raise TypeError(f"the loss must give one number for a sample, not {len(results)}")
+            return results, ()
+        outputs = flatten(output, "the model's output")
+        shape = shape_of(output, len(outputs))
+        _require_shapes_to_match(loss, shape, y_form.shape)
+        if loss == "cross_entropy":
+            targets = RowForm(shape if len(y) == len(outputs) else shape[:-1]).build(y)
+            return [cross_entropy(targets, logits=RowForm(shape).build(outputs))], shape
+        if len(y) < len(outputs):
+            y = [where(y[0] == k, 1.0, low) for k in range(len(outputs))]
+        if loss == "rosenblatt":
+            # His rule, w ← w + α (y − ŷ) x, is gradient descent on (ŷ − y) · z with the error held fixed.
+            errors = [without_gradient(prediction - target) for prediction, target in zip(outputs, y)]
+            return [mse(outputs, y), dot(errors, flatten(model.logits(x)))], shape
+        return [mse(outputs, y) if loss == "mse" else _LOSSES[loss](y, logits=outputs)], shape
+
+    # The watch keeps the loss alive, so its id stays its own. A method is a new object each time.
+    key = loss if isinstance(loss, str | types.MethodType) else id(loss), x_form, y_form, low
+    return compile_for(model, objective, parameters, (samples.X.shape[1], samples.y.shape[1]), key)
+
+
+def _require_shapes_to_match(loss: str, outputs: tuple[int, ...], targets: tuple[int, ...]) -> None:
+    """There is a target for each output, or else class numbers."""
+    outputs, targets = (tuple([size for size in shape if size != 1]) for shape in (outputs, targets))
+    for wanted in outputs, outputs[:-1] if loss == "cross_entropy" else ():
+        if targets == wanted or (
+            min(len(targets), len(wanted)) == 1 and math.prod(targets) == math.prod(wanted)
+        ):
+            return
+    told = [" × ".join(map(str, shape or (1,))) for shape in (outputs, targets)]
+    raise ValueError(f"the model has {told[0]} outputs, but a row of y has {told[1]}")
+
+
+def require_targets(loss: Loss, shape: tuple[int, ...], y: Floats, name: str = "y") -> None:
+    """`shape` is that of the outputs."""
     if callable(loss):
-        raise ValueError(f"no gradient passes the {model.output} activation: leave out loss=, or use 'hinge'")
-    return "rosenblatt" if loss == "mse" else loss
-
-
-def sample_loss(model: Model, loss: Loss, x: list[Number], y: list[Number]) -> tuple[Number, Number]:
-    """The loss to report, and the number whose gradient to descend."""
-    if loss == "rosenblatt":
-        # His rule, w ← w + α (y − ŷ) x, is gradient descent on (ŷ − y) · z with the error held fixed.
-        predictions = flatten(model(x))
-        errors = [without_gradient(prediction - target) for prediction, target in zip(predictions, y)]
-        return mse(predictions, y), dot(errors, flatten(model.logits(x)))
-    if callable(loss):
-        results = flatten(loss(model(x), y if len(y) > 1 else y[0]), "the loss")
-        if len(results) != 1:
-            raise TypeError(f"the loss must give one number for a sample, not {len(results)}")
-        return results[0], results[0]
-    result = mse(model(x), y) if loss == "mse" else _LOSSES[loss](y, logits=model.logits(x))
-    return result, result
-
-
-def targets_for(model: Model, loss: Loss, y: Floats) -> Floats:
-    """y with a column for each output. For several outputs, one column is read as class numbers."""
-    if callable(loss):
-        return y
-    if y.shape[1] == 1 < model.n_outputs:
-        classes = np.arange(model.n_outputs)
-        rule = f"for {model.n_outputs} outputs, y needs as many columns, or class numbers 0 to {classes[-1]}"
-        _require(y, np.isin(y, classes), rule)
-        signed = loss in ("mse", "rosenblatt") and traits(model.output).low == -1
-        y = np.where(y == classes, 1.0, -1.0 if signed else 0.0)
-    if y.shape[1] != model.n_outputs:
-        raise ValueError(f"the model has {model.n_outputs} outputs, but a row of y has {y.shape[1]}")
-    if loss in TARGET_RULES:
-        allowed, rule = TARGET_RULES[loss]
-        _require(y, allowed(y), rule)
-    return y
-
-
-def _require(y: Floats, allowed: Any, rule: str) -> None:
+        return
+    if y.shape[1] < math.prod(shape):
+        n_classes = shape[-1] if loss == "cross_entropy" else math.prod(shape)
+        allowed = (y >= 0) & (y < n_classes) & (y == np.floor(y))
+        rule = f"for {n_classes} outputs, y needs as many columns, or class numbers 0 to {n_classes - 1}"
+    elif loss in TARGET_RULES:
+        allowed, rule = TARGET_RULES[loss][0](y), TARGET_RULES[loss][1]
+    else:
+        return
     if not allowed.all():
         row, column = np.argwhere(~allowed)[0]
-        raise ValueError(f"{rule}, but y at row {row} is {y[row, column]:g}")
+        raise ValueError(f"{rule}, but {name} at row {row} is {y[row, column]:g}")
+
+
+def one_hot(model: Network, loss: Loss, y: Floats) -> Floats:
+    """y as the loss sees it, with a column for each output."""
+    if callable(loss) or y.shape[1] == model.n_outputs:
+        return y
+    return np.where(y == np.arange(model.n_outputs), 1.0, _other_classes(model, loss))
+
+
+def _other_classes(model: Any, loss: Loss) -> float:
+    """The target of the outputs that a class number does not name."""
+    is_signed = isinstance(model, Network) and traits(model.output).low == -1
+    return -1.0 if is_signed and loss in ("mse", "rosenblatt") else 0.0

@@ -1,41 +1,55 @@
-"""Update rules. Each is one method on one weight: step() runs it on floats, and fit() compiles it."""
+"""Update rules. Each is one formula for one weight: step() runs it on arrays, and fit() compiles it."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, TypeAlias
 
 from ..autodiff.floats import is_number
 from ..autodiff.op import Number
-from ..autodiff.ops import sqrt
-from ..autodiff.value import Value
+from ..autodiff.value import Value, assign, data_of
+
+Numbers: TypeAlias = Sequence[Number]
+# update(weight, grad, state, clock, settings) gives the next weight, state and clock.
+Update: TypeAlias = Callable[[Number, Number, Numbers, Numbers, Numbers], tuple[Number, Numbers, Numbers]]
 
 
 class Optimizer(ABC):
-    state_size: ClassVar[int]  # how many numbers the rule remembers for each weight; they start at 0
+    """A rule remembers a `state` for each weight, and a `clock` for them all. Both start at 0."""
+
+    state_size: ClassVar[int]
+    clock_size: ClassVar[int] = 0
 
     def __init__(self, parameters: Iterable[Value], lr: float, weight_decay: float) -> None:
-        self.parameters = list(dict.fromkeys(parameters))  # a weight that is listed twice steps once
-        if not self.parameters or not all(isinstance(p, Value) and p.rule is None for p in self.parameters):
+        given = list(parameters)
+        if not given or not all(isinstance(p, Value) and p.rule is None for p in given):
             raise TypeError("an optimizer needs leaf Values to train, such as model.parameters()")
+        self.parameters = list(dict.fromkeys(given))  # a weight that is listed twice steps once
         self.lr = setting("lr", lr)
         self.weight_decay = setting("weight_decay", weight_decay, zero_allowed=True)
-        self.state: list[Sequence[float]] = [[0.0] * self.state_size for _ in self.parameters]
+        self.state: Numbers = [0.0] * self.state_size  # after a step, an array over the weights for each
+        self.clock: Numbers = [0.0] * self.clock_size
 
     @abstractmethod
-    def settings(self) -> list[float]:
-        """The numbers that update() needs. Compiled code reads them at run time, so they can change."""
+    def rule(self, lr: float) -> tuple[Update, list[float], float | None]:
+        """The update, and its settings, which compiled code reads at run time.
 
-    @staticmethod
-    @abstractmethod
-    def update(weight: Number, grad: Number, state: Sequence[Number], settings: Sequence[Number]) -> Any:
-        """The next weight and the next state."""
+        If the update only adds a multiple of the gradient, the last item is that multiple.
+        """
 
     def step(self) -> None:
         """Move each parameter against its .grad."""
-        settings = self.settings()
-        for index, p in enumerate(self.parameters):
-            p.data, self.state[index] = self.update(p.data, p.grad, self.state[index], settings)
+        import numpy as np
+
+        update, settings, _ = self.rule(self.lr)
+        weights, size = data_of(self.parameters), len(self.parameters)
+        grads = np.fromiter([p.grad for p in self.parameters], float, size)
+        with np.errstate(all="ignore"):  # like Values, these follow IEEE 754
+            weights, state, clock = update(
+                np.fromiter(weights, float, size), grads, self.state, self.clock, settings
+            )
+        assign(self.parameters, weights.tolist())
+        self.state, self.clock = state, clock
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -53,20 +67,26 @@ class SGD(Optimizer):
         super().__init__(parameters, lr, weight_decay)
         self.momentum = setting("momentum", momentum, zero_allowed=True, below=1.0)
 
-    def settings(self) -> list[float]:
-        return [self.lr, self.weight_decay, self.momentum]
+    def rule(self, lr: float) -> tuple[Update, list[float], float | None]:
+        if self.momentum or self.weight_decay:
+            return _with_momentum, [lr, self.weight_decay, self.momentum], None
+        return _descend, [lr], -lr
 
-    @staticmethod
-    def update(weight: Number, grad: Number, state: Sequence[Number], settings: Sequence[Number]) -> Any:
-        lr, weight_decay, momentum = settings
-        velocity = momentum * state[0] + weight_decay * weight + grad
-        return weight - lr * velocity, [velocity]
+
+def _descend(weight: Number, grad: Number, state: Numbers, clock: Numbers, settings: Numbers) -> Any:
+    return weight - settings[0] * grad, state, clock
+
+
+def _with_momentum(weight: Number, grad: Number, state: Numbers, clock: Numbers, settings: Numbers) -> Any:
+    lr, weight_decay, momentum = settings
+    velocity = momentum * state[0] + weight_decay * weight + grad
+    return weight - lr * velocity, [velocity], clock
 
 
 class Adam(Optimizer):
     """Adam (Kingma and Ba, 2015), with weight decay added to the gradient as in torch.optim.Adam."""
 
-    state_size = 4
+    state_size = clock_size = 2
 
     def __init__(
         self,
@@ -80,20 +100,19 @@ class Adam(Optimizer):
         beta1, beta2 = (setting("each of betas", beta, zero_allowed=True, below=1.0) for beta in betas)
         self.betas, self.eps = (beta1, beta2), setting("eps", eps)
 
-    def settings(self) -> list[float]:
-        return [self.lr, self.weight_decay, *self.betas, self.eps]
+    def rule(self, lr: float) -> tuple[Update, list[float], float | None]:
+        return _adam, [lr, self.weight_decay, *self.betas, self.eps], None
 
-    @staticmethod
-    def update(weight: Number, grad: Number, state: Sequence[Number], settings: Sequence[Number]) -> Any:
-        lr, weight_decay, beta1, beta2, eps = settings
-        mean, square, seen1, seen2 = state
-        grad = grad + weight_decay * weight
-        mean = beta1 * mean + (1 - beta1) * grad
-        square = beta2 * square + (1 - beta2) * grad * grad
-        # The same averages of the number 1 come to 1 − βᵗ, which corrects for having started at 0.
-        seen1 = beta1 * seen1 + (1 - beta1)
-        seen2 = beta2 * seen2 + (1 - beta2)
-        return weight - lr * mean / (seen1 * (sqrt(square / seen2) + eps)), [mean, square, seen1, seen2]
+
+def _adam(weight: Number, grad: Number, state: Numbers, clock: Numbers, settings: Numbers) -> Any:
+    lr, weight_decay, beta1, beta2, eps = settings
+    grad = grad + weight_decay * weight
+    mean = beta1 * state[0] + (1 - beta1) * grad
+    square = beta2 * state[1] + (1 - beta2) * grad * grad
+    # The same averages of the number 1 come to 1 − βᵗ, which corrects for having started at 0.
+    seen1 = beta1 * clock[0] + (1 - beta1)
+    seen2 = beta2 * clock[1] + (1 - beta2)
+    return weight - lr / seen1 * mean / (square**0.5 * seen2**-0.5 + eps), [mean, square], [seen1, seen2]
 
 
 def setting(name: str, number: Any, *, zero_allowed: bool = False, below: float = math.inf) -> float:

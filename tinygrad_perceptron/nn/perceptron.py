@@ -2,15 +2,17 @@
 
 import math
 import random
-from collections.abc import Hashable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
+from ..autodiff.floats import is_number
 from ..autodiff.functions import dot
 from ..autodiff.labels import SUBSCRIPT
 from ..autodiff.op import Node, Number
 from ..autodiff.value import Value
 from .activations import Activation, canonical, traits
-from .model import Model, count
+from .module import Module, count
 
 
 def subscript(number: int) -> str:
@@ -21,7 +23,54 @@ def random_source(seed: int | None) -> random.Random:
     return random.Random(None if seed is None else count("seed", seed, at_least=0))
 
 
-class Perceptron(Model):
+class Network(Module, ABC):
+    """What a Perceptron and an MLP share. Knowing their layout, fit can say why one does not learn."""
+
+    n_inputs: int
+    n_outputs: int
+
+    @property
+    @abstractmethod
+    def output(self) -> Activation:
+        """The last activation."""
+
+    @abstractmethod
+    def neurons(self) -> "list[Perceptron]": ...
+
+    def is_built_in(self) -> bool:
+        """False for a subclass that computes in its own way."""
+        methods = [getattr(type(self), name) for name in ("__call__", "logits")]
+        return all(method.__module__.startswith(__package__) for method in methods)
+
+    def require_values(self) -> None:
+        """A plain number in a weight's place would silently stay as it is."""
+        for neuron in self.neurons():
+            if not all(type(p) is Value and p.rule is None for p in (*neuron.weights, neuron.bias)):
+                raise TypeError("weights and biases must be leaf Values: to set one, assign to its .data")
+
+    def _row(self, x: Any) -> tuple[Number, ...]:
+        if type(x) not in (list, tuple):
+            x = x.tolist() if hasattr(x, "tolist") else x  # NumPy's own scalars are slow
+            x = (x,) if isinstance(x, Node) or is_number(x) else x
+        if isinstance(x, dict | set):
+            raise TypeError(f"a row of inputs must be a sequence, in the order of the weights; got {x!r:.60}")
+        row = tuple(x)
+        if len(row) != self.n_inputs:
+            raise ValueError(f"the model takes {self.n_inputs} inputs, but got {len(row)}")
+        return row
+
+    def _as_rows(self, table: Any, name: str) -> Any:
+        """A flat table is one column for a model of one input, and one row otherwise."""
+        if table.ndim == 1:
+            table = table.reshape((-1, 1) if self.n_inputs == 1 else (1, -1))
+        if table.shape[1] != self.n_inputs and self.is_built_in():
+            raise ValueError(
+                f"the model takes {self.n_inputs} inputs, but a row of {name} has {table.shape[1]}"
+            )
+        return table
+
+
+class Perceptron(Network):
     """A neuron whose weights and bias are Values. They start at random, unless given."""
 
     n_outputs = 1
@@ -64,8 +113,8 @@ class Perceptron(Model):
         y.label = self.labels[1]
         return y
 
-    def parameters(self) -> list[Value]:
-        return [*self.weights, self.bias]
+    def neurons(self) -> "list[Perceptron]":
+        return [self]
 
     @property
     def activation(self) -> Activation:
@@ -79,10 +128,6 @@ class Perceptron(Model):
     @property
     def output(self) -> Activation:
         return self._activation
-
-    def architecture(self) -> Hashable | None:
-        built_in = type(self) is Perceptron and isinstance(self._activation, str)
-        return (self.n_inputs, len(self.weights), self._activation) if built_in else None
 
     def __repr__(self) -> str:
         return f"Perceptron({self.n_inputs}, activation={self.activation!r})"

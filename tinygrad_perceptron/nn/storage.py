@@ -8,23 +8,24 @@ import reprlib
 import stat
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, overload
 
-from ..autodiff.value import Value
-from .activations import ACTIVATIONS, Activation
+from ..autodiff.value import Value, assign
+from .activations import ACTIVATIONS
 from .mlp import MLP
-from .model import Model
+from .module import parameters_of, paths_of
 from .perceptron import Perceptron
 
-FORMAT, VERSION = "tinygrad_perceptron", 1
+FORMAT = "tinygrad_perceptron"
+WHOLE_MODEL, PARAMETERS_ONLY = 1, 2  # the format's versions
+
+SomeModel = TypeVar("SomeModel")
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write a Perceptron or an MLP to `path`, exact to the bit. If this fails, an old file stays whole."""
-    if not isinstance(model, Model):
-        raise TypeError(f"save needs a Perceptron or an MLP as its first argument, got {model!r:.60}")
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a model's weights to `path`, exact to the bit. If this fails, an old file stays whole."""
     try:
-        document = {"format": FORMAT, "version": VERSION, **_describe(model)}
+        document = {"format": FORMAT, **_describe(model)}
         content = (json.dumps(document, indent=2, ensure_ascii=False, default=_not_text) + "\n").encode()
         _parse(content)  # whatever load would refuse must not be written
     except ValueError as error:
@@ -35,55 +36,90 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
-def load(path: str | os.PathLike[str]) -> Perceptron | MLP:
-    """Read a model that `save` wrote. Nothing in the file is run as code."""
+@overload
+def load(path: str | os.PathLike[str]) -> Perceptron | MLP: ...
+@overload
+def load(path: str | os.PathLike[str], into: SomeModel) -> SomeModel: ...
+def load(path: str | os.PathLike[str], into: Any = None) -> Any:
+    """Read what `save` wrote, and return the model. Nothing in the file is run as code.
+
+    A model of your own goes `into` a new instance, which must have the same parameters.
+    """
     try:
-        return _parse(Path(path).read_bytes())
+        saved = _parse(Path(path).read_bytes())
+        if into is not None:
+            _fill(into, saved)
+        elif isinstance(saved, _Parameters):
+            raise ValueError(
+                f"it holds the weights of a {saved.model:.60}, but none of its code: build the model, and"
+                " pass it as load(path, into=model)"
+            )
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
+    return saved if into is None else into
+
+
+class _Parameters(NamedTuple):
+    model: str
+    numbers: dict[str, float]
+
+
+def _by_path(model: Any, caller: str) -> dict[str, Value]:
+    """Frozen weights too, and those that only parameters() can reach."""
+    parameters, paths = parameters_of(model, caller), paths_of(model)
+    for position, parameter in enumerate(parameters):
+        paths.setdefault(parameter, f"parameters()[{position}]")
+    values: dict[str, Value] = {}
+    for value, path in paths.items():
+        if values.setdefault(path, value) is not value or " at 0x" in path:
+            raise ValueError(f"{path} would not name the same weight again: use text or numbers as dict keys")
+    return values
 
 
 # From a model to a file
 
 
-def _describe(model: Model) -> dict[str, Any]:
-    if type(model) is MLP:
-        fields = {
-            "model": "MLP",
-            "sizes": model.sizes,
-            "activation": _name_of(model.activation),
-            "softmax": model.output == "softmax",
-            "layers": [[_describe_neuron(neuron) for neuron in layer] for layer in model.layers],
-        }
-    else:
-        fields = {"model": "Perceptron", "neuron": _describe_neuron(model)}
-    if len(set(model.parameters())) < len(model.parameters()):
-        raise ValueError("the model uses one Value as two weights, and they would come back as two")
-    return fields
-
-
-def _describe_neuron(neuron: Model) -> dict[str, Any]:
-    if type(neuron) is not Perceptron:
-        raise ValueError(f"{type(neuron).__name__} is a subclass, and a file holds no code: use pickle")
-    if not all(isinstance(p, Value) and p.op is None for p in neuron.parameters()):
-        raise ValueError("weights and biases must be leaf Values: to set one, assign to its .data")
+def _describe(model: Any) -> dict[str, Any]:
+    values = _by_path(model, "save")
+    if isinstance(model, Perceptron | MLP):
+        try:
+            model.require_values()
+        except TypeError as error:
+            raise ValueError(error) from None
+    if not _is_described_by_its_neurons(model, len(values)):
+        numbers = {path: value.data for path, value in values.items()}
+        return {"version": PARAMETERS_ONLY, "model": type(model).__name__, "parameters": numbers}
+    if type(model) is Perceptron:
+        return {"version": WHOLE_MODEL, "model": "Perceptron", "neuron": _describe_neuron(model)}
     return {
-        "activation": _name_of(neuron.activation),
+        "version": WHOLE_MODEL,
+        "model": "MLP",
+        "sizes": model.sizes,
+        "activation": model.activation,
+        "softmax": model.output == "softmax",
+        "layers": [[_describe_neuron(neuron) for neuron in layer] for layer in model.layers],
+    }
+
+
+def _is_described_by_its_neurons(model: Any, n_values: int) -> bool:
+    """Not if it has code of its own, tied weights, or Values that were added."""
+    if type(model) not in (Perceptron, MLP):
+        return False
+    neurons = model.neurons()
+    weights = [p for neuron in neurons for p in (*neuron.weights, neuron.bias)]
+    is_plain = all(type(neuron) is Perceptron and isinstance(neuron.activation, str) for neuron in neurons)
+    return is_plain and isinstance(model.activation, str) and len(weights) == len(set(weights)) == n_values
+
+
+def _describe_neuron(neuron: Perceptron) -> dict[str, Any]:
+    return {
+        "activation": neuron.activation,
         "weights": [weight.data for weight in neuron.weights],
         "bias": neuron.bias.data,
         "weight_labels": [weight.label for weight in neuron.weights],
         "bias_label": neuron.bias.label,
         "node_labels": neuron.labels,
     }
-
-
-def _name_of(activation: Activation) -> str:
-    if not isinstance(activation, str):
-        raise ValueError(
-            f"the activation {activation!r} is your own function, and a file holds no code: use a built-in"
-            " activation, or pickle"
-        )
-    return activation
 
 
 def _not_text(label: object) -> None:
@@ -118,7 +154,28 @@ def _write_atomically(path: Path, content: bytes) -> None:
 # From a file to a model
 
 
-def _parse(content: bytes) -> Perceptron | MLP:
+def _fill(model: Any, saved: Perceptron | MLP | _Parameters) -> None:
+    values = _by_path(model, "load")
+    if isinstance(saved, _Parameters):
+        numbers = saved.numbers
+    else:
+        numbers = {path: value.data for value, path in paths_of(saved).items()}
+    for what, paths in ("the file", values.keys() - numbers), ("the model", numbers.keys() - values):
+        if paths:
+            first = next(path for path in (*values, *numbers) if path in paths)
+            others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+            raise ValueError(f"it does not match {type(model).__name__}: {what} lacks {first:.200}{others}")
+    if isinstance(model, Perceptron | MLP) and not isinstance(saved, _Parameters):
+        pairs = [(a.activation, b.activation) for a, b in zip(saved.neurons(), model.neurons())]
+        for in_file, in_model in [(saved.output, model.output), *pairs]:
+            if in_file != in_model and isinstance(in_model, str):
+                raise ValueError(
+                    f"its weights are for the {in_file} activation, but the model has {in_model}"
+                )
+    assign(list(values.values()), [numbers[path] for path in values])
+
+
+def _parse(content: bytes) -> Perceptron | MLP | _Parameters:
     try:
         # Other programs write 2.0 as 2 and −0.0 as -0, so every number is read as a float.
         document = json.loads(content, parse_int=float, object_pairs_hook=_without_repeats)
@@ -129,9 +186,15 @@ def _parse(content: bytes) -> Perceptron | MLP:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'it is not a saved model: it lacks "format": "{FORMAT}"')
     version, kind = document.get("version"), document.get("model")
-    if _number(version, "version") > VERSION:
-        raise ValueError(f"it has format version {version:g}; this release reads {VERSION}: upgrade {FORMAT}")
-    _expect(version == VERSION, "version", str(VERSION), version)
+    if _number(version, "version") > PARAMETERS_ONLY:
+        raise ValueError(f"it has format version {version:g}; this release reads 1 and 2: upgrade {FORMAT}")
+    _expect(version in (WHOLE_MODEL, PARAMETERS_ONLY), "version", "1 or 2", version)
+    if version == PARAMETERS_ONLY:
+        _require_fields(document, "the file", "format version model parameters")
+        numbers = document["parameters"]
+        _expect(isinstance(kind, str), "model", "text", kind)
+        _expect(isinstance(numbers, dict), "parameters", "an object", numbers)
+        return _Parameters(str(kind), {path: _number(number, path[:200]) for path, number in numbers.items()})
     _expect(kind in ("Perceptron", "MLP"), "model", "'Perceptron' or 'MLP'", kind)
     if kind == "MLP":
         _require_fields(document, "the file", "format version model sizes activation softmax layers")

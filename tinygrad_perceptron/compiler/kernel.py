@@ -1,0 +1,160 @@
+"""Machine code that takes one row's stages over many rows, a block at a time, one row to a SIMD lane."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .emit import Emitter
+from .ir import Function, Reg
+from .native import MachineCode, address_of
+from .packing import PackedRows, packer
+from .program import Program
+from .stages import Outputs, emit_stages
+from .table import Floats
+from .threads import in_parts
+
+# Both return the alarm.
+_PACKED = "ptr ptr i64"  # workspace, packed rows, groups
+_GATHERED = "ptr ptr ptr ptr i64 i64 double"  # workspace, X, y or the output, then as in packing.packer
+
+_BLOCK_CELLS = 100_000  # a block's data and frames should stay in cache between stages
+_MAX_GROUPS = 16
+_IN_ORDER = np.arange(2**14, dtype=np.int64)  # the order of rows that are not shuffled
+_IN_ORDER_ADDRESS = _IN_ORDER.ctypes.data
+
+
+class Kernel:
+    """It reads rows that are `packed` already, or else packs them as it goes and adds to its results."""
+
+    def __init__(
+        self,
+        program: Program,
+        outputs: Outputs,
+        widths: tuple[int, int],
+        lanes: int,
+        careful: bool,
+        packed: bool,
+    ) -> None:
+        self.outputs, self._widths = outputs, widths
+        emitter = Emitter(program, outputs.n_results, lanes, careful, outputs.n_spare)
+        emitter.n_columns = sum(widths) + 1
+        writer = _Writer(emitter, outputs)
+        code = writer.packed() if packed else writer.gathered(*widths)
+        self.function = MachineCode(str(code.module)).function(
+            "run", _PACKED if packed else _GATHERED, "double"
+        )
+        self.work = writer.stages.work + emitter.n_columns  # for one row
+        self.block_rows, self.aim_at = writer.groups * lanes, writer.stages.aim_at
+        self.workspaces = emitter.workspaces()
+
+    def sum_packed(
+        self, arguments: Sequence[Any], leaves: Floats | None, rows: PackedRows
+    ) -> tuple[Floats, bool]:
+        """The sums, and whether they and all else were finite."""
+
+        def sum_groups(start: int, stop: int) -> tuple[Floats, bool]:
+            workspace = self.workspaces.take(arguments, leaves)
+            alarm = self.function(workspace.address, rows.address + 8 * start * rows.group_size, stop - start)
+            sums = workspace.results.copy()
+            self.workspaces.append(workspace)
+            return sums, alarm == 0
+
+        return _add_up(in_parts(sum_groups, rows.n_groups, rows.n_rows * self.work))
+
+    def run(
+        self,
+        arguments: Sequence[Any],
+        leaves: Floats | None,
+        X: Floats,
+        y: Floats | None,
+        share_cores: bool = True,
+    ) -> tuple[Floats, bool]:
+        """The means over X and y, or the table of kept numbers for X; and whether all went well."""
+        assert (X.shape[1], 0 if y is None else y.shape[1]) == self._widths
+        table = np.empty((len(X), len(self.outputs.kept))) if y is None else y
+
+        def run_rows(start: int, stop: int) -> tuple[Floats, bool]:
+            workspace, alarm = self.workspaces.take(arguments, leaves), 0.0
+            workspace.results.fill(0.0)
+            for first in range(start, stop, len(_IN_ORDER)):
+                count = min(stop - first, len(_IN_ORDER))
+                pointers = X[first:].ctypes.data, table[first:].ctypes.data, _IN_ORDER_ADDRESS
+                alarm += self.function(workspace.address, *pointers, count, count, 1 / len(X))
+            sums = workspace.results.copy()
+            self.workspaces.append(workspace)
+            return sums, alarm == 0
+
+        sums, fine = _add_up(in_parts(run_rows, len(X), len(X) * self.work, share_cores))
+        return (table, fine) if y is None else (sums, fine and bool(np.isfinite(sums).all()))
+
+
+def _add_up(parts: list[tuple[Floats, bool]]) -> tuple[Floats, bool]:
+    if len(parts) == 1:
+        return parts[0]
+    with np.errstate(all="ignore"):  # the caller reports inf and NaN
+        sums = functools.reduce(np.add, [sums for sums, _ in parts])
+    return sums, all(fine for _, fine in parts) and bool(np.isfinite(sums).all())
+
+
+class _Writer:
+    def __init__(self, emitter: Emitter, outputs: Outputs) -> None:
+        self.emitter, self.lanes, self.kept = emitter, emitter.lanes, len(outputs.kept)
+        self.stages = emit_stages(emitter, outputs)
+        self.group_size = emitter.n_columns * self.lanes
+        # An odd number of vectors, or all frames would compete for the same sets of the cache.
+        self.frame_size = (emitter.sizes["frame"] // self.lanes | 1) * self.lanes
+        self.groups = max(1, min(_BLOCK_CELLS // (self.frame_size + self.group_size), _MAX_GROUPS))
+        self.frames_at = emitter.reserve(self.groups * self.frame_size)
+
+    def packed(self) -> Function:
+        code = self.emitter.module.function(_PACKED, "run", "double")
+        shared, data, groups = code.parameters
+        shared.at(self.emitter.results_at).clear(self.emitter.n_results)
+        self._begin(code, shared)
+        with code.loop(groups, self.groups) as first:
+            block = (groups - first.index).at_most(self.groups)
+            self._run_block(code, shared, data.at(first.index * self.group_size), block)
+        self._finish(code, shared)
+        return code.finish(self.emitter.alarm(shared, on_results=True))
+
+    def gathered(self, x_width: int, y_width: int) -> Function:
+        code = self.emitter.module.function(_GATHERED, "run", "double")
+        shared, X, y, order, count, known, weight = code.parameters
+        lanes, kept = self.lanes, self.kept
+        pack = code.integer(address_of(packer(lanes))).cast("inttoptr", "ptr")
+        staging = shared.at(self.emitter.reserve(self.groups * self.group_size))
+        self._begin(code, shared)
+        with code.loop(count, self.groups * lanes) as first:
+            rows, n_rows = order.at(first.index), (count - first.index).at_most(self.groups * lanes)
+            code.call(pack, staging, X, x_width, y, y_width, rows, n_rows, known - first.index, weight)
+            self._run_block(code, shared, staging, (n_rows + (lanes - 1)) // lanes)
+            if kept:
+                with code.loop(n_rows) as row, code.loop(kept) as output:
+                    frame = shared.at(row.index // lanes * self.frame_size + self.frames_at)
+                    number = frame.at(output.index * lanes + row.index % lanes).load()
+                    y.at(rows.at(row.index).load(scalar="i64") * kept + output.index).store(number)
+        self._finish(code, shared)
+        return code.finish(self.emitter.alarm(shared, on_results=False))
+
+    def _begin(self, code: Function, shared: Reg) -> None:
+        self.emitter.reset_alarm(shared)
+        shared.at(self.emitter.spare_at).clear(self.emitter.n_spare)
+        shared.at(self.stages.lane_sums_at).clear(len(self.stages.lane_sums) * self.lanes)
+        for function in self.stages.before:
+            code.call(function, shared)
+
+    def _run_block(self, code: Function, shared: Reg, data: Reg, groups: Reg) -> None:
+        frames = shared.at(self.frames_at)
+        for stage in self.stages.per_block:
+            code.call(stage, shared, frames, data, groups, self.frame_size)
+
+    def _finish(self, code: Function, shared: Reg) -> None:
+        if self.stages.lane_sums:
+            with code.loop(len(self.stages.lane_sums)) as i:
+                lanes = shared.at(i.index * self.lanes + self.stages.lane_sums_at).load(self.lanes)
+                cell = code.lookup(self.stages.lane_sums, i.index) + self.emitter.results_at
+                shared.at(cell).add(lanes.sum_of_lanes())
+        for function in self.stages.after:
+            code.call(function, shared)

@@ -1,0 +1,197 @@
+"""Tracing a function so that its code gives what the function would, and knowing when to trace again."""
+
+import contextlib
+import pickle
+import random
+import sys
+import threading
+import types
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..autodiff.errors import TraceError
+from ..autodiff.op import Number
+from ..autodiff.value import Value
+from .program import Program
+from .trace import Trace, refuse
+from .watch import Unwatched, Watch
+
+T = TypeVar("T")
+
+_TRACES_BEFORE_WARNING = 10
+
+# Functions in C that read the world outside the process. Libraries read clocks for their own ends.
+_CLOCKS = {
+    "time",
+    "perf_counter",
+    "monotonic",
+    "process_time",
+    "localtime",
+    "gmtime",
+    "now",
+    "utcnow",
+    "today",
+}
+_CLOCKS |= {f"{name}_ns" for name in _CLOCKS}
+_DEVICES = {"urandom", "getrandom", "open", "input"}
+_MAY_REACH_THE_WORLD = (
+    _CLOCKS | _DEVICES | {"random", "default_rng", "load", "loadtxt", "genfromtxt", "fromfile"}
+)
+
+
+class Recording(NamedTuple):
+    program: Program
+    results: list[Number]
+    extra: Any  # whatever else the traced run returned
+    outside: list[Value]  # what the trace's leaves stand for
+    watch: Watch
+    fingerprint: Hashable
+
+
+def record(
+    f: Callable[..., Any], run: Callable[[Trace], tuple[list[Number], Any]], limit: int, way_out: str
+) -> Recording:
+    """`run` calls f on a trace's numbers, and returns the numbers that came out, and anything else."""
+
+    def attempt() -> Recording:
+        watch = Watch(f)
+        trace = Trace(limit, way_out, watch.results)
+        watches.append(watch)
+        with trace.running(), _no_randomness(watch):
+            numbers, extra = run(trace)
+            if trace.refusal:
+                raise trace.refusal
+            results, program = trace.finished(numbers), Program(trace)
+            fingerprint = trace.fingerprint(results)
+            if trace.has_primitives():
+                program.indices_of(results)  # their formulas may read outside Values
+                fingerprint = fingerprint, _Unique()
+        return Recording(program, results, extra, trace.seal(), watch, fingerprint)
+
+    watches: list[Watch] = []
+    try:
+        first = attempt()
+        if first.watch.holds():
+            return first
+        # The function changed state that it reads. That is harmless in a cache or in scratch space.
+        second = attempt()
+        if not (changes := second.watch.changes()):
+            return second
+        if not _alike(first, second) or second.watch.summary() != Watch(f).summary():
+            raise TraceError(
+                f"the function changes {changes[0].name} and also reads it, but compiled code keeps nothing"
+                " between calls. Pass the state in, and return the new state."
+            )
+    except BaseException:
+        if watches:
+            watches[0].restore()  # leave no traced number in the user's objects
+        raise
+    first.watch.restore()
+    return second._replace(watch=Watch(f))
+
+
+class _Unique:
+    """Makes a fingerprint match no other."""
+
+
+def _alike(a: Recording, b: Recording) -> bool:
+    graphs = [r.fingerprint[0] if isinstance(r.fingerprint[-1], _Unique) else r.fingerprint for r in (a, b)]  # type: ignore[index]
+    return graphs[0] == graphs[1] and list(map(id, a.outside)) == list(map(id, b.outside))
+
+
+@contextlib.contextmanager
+def _no_randomness(watch: Watch) -> Iterator[None]:
+    """Refuse a run that draws from an outside generator, or reads a clock, a file or the system's entropy."""
+    generators = dict(watch.generators)
+    is_suspect = watch.calls_libraries or generators or not watch.names.isdisjoint(_MAY_REACH_THE_WORLD)
+    if watch.calls_libraries:  # they may draw from the global generators
+        generators |= {"random": random.random.__self__, "numpy.random": np.random.rand.__self__}  # type: ignore[attr-defined]
+    before = {name: _state_of(generator) for name, generator in generators.items()}
+    with contextlib.ExitStack() as stack:
+        calls = stack.enter_context(_calls_to_the_world()) if is_suspect else []
+        yield
+    for name, generator in generators.items():
+        if _state_of(generator) != before[name]:
+            raise TraceError(
+                f"the function draws random numbers from {name}, and compiled code would repeat the same ones"
+                " for ever. Draw them outside, and pass them in as arguments or as columns of the data."
+            )
+    if calls:
+        refuse(
+            f"the function {calls[0]}, and compiled code would keep the first answer for ever",
+            "Do that outside the function, and pass the numbers in",
+        )
+
+
+def _state_of(generator: Any) -> bytes:
+    return b"" if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+
+
+@contextlib.contextmanager
+def _calls_to_the_world() -> Iterator[list[str]]:
+    """This slows the trace, so it is kept for functions that could make such calls."""
+    calls: list[str] = []
+
+    def spy(frame: types.FrameType, event: str, callee: Any) -> None:
+        if event == "c_call" and callee.__name__ in _WORLD:
+            caller = frame.f_globals.get("__name__", "")
+            if callee.__name__ in ("urandom", "getrandom"):
+                calls.append("draws random numbers from the system")
+            elif not caller.startswith(("logging", "importlib", "tokenize", "tqdm", "ipykernel", "jupyter")):
+                calls.append(f"calls {callee.__name__}()")
+        elif event == "call" and frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
+            calls.append("draws random numbers from a generator with no seed")
+
+    profiler: Any = sys.getprofile()
+    sys.setprofile(spy)
+    try:
+        yield calls
+    finally:
+        profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
+
+
+_WORLD = _CLOCKS | _DEVICES
+
+
+class Cache(dict[Hashable, T], Unwatched):
+    """A dict that drops its oldest entry when full. Reading it costs no more than reading any dict."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._lock = size, threading.Lock()
+
+    def keep(self, key: Hashable, entry: T) -> T:
+        with self._lock:
+            self[key] = entry
+            if len(self) > self._size:
+                del self[next(iter(self))]
+        return entry
+
+
+class Versions(Cache[tuple[Watch, T]], Generic[T]):
+    """What was made from a function's recent recordings, each good for as long as its watch holds."""
+
+    traces = 0
+
+    def current(self, key: Hashable) -> T | None:
+        found = self.get(key)
+        return found[1] if found and found[0].holds() else None
+
+    def note_new_trace(self, key: Hashable, other_cause: str = "") -> None:
+        """Warn, once, about a function that is traced again and again."""
+        cause = other_cause
+        if (stale := self.get(key)) and (changes := stale[0].changes()):
+            cause = (
+                f"{changes[0].name} keeps changing. Make it an argument, or a Value and assign to its .data"
+            )
+        self.traces += bool(cause)
+        if cause and self.traces == _TRACES_BEFORE_WARNING:
+            package, frame, level = str(Path(__file__).parents[1]), sys._getframe(), 1
+            while frame.f_back and frame.f_code.co_filename.startswith(package):
+                frame, level = frame.f_back, level + 1
+            warnings.warn(
+                f"this function is compiled again and again, because {cause}.", RuntimeWarning, level
+            )
