@@ -1,5 +1,7 @@
 """A baseline in the design of microgpt's Value: slots, slopes stored going forward, no checks."""
 
+import math
+
 
 class Value:
     __slots__ = ("data", "grad", "operands", "slopes")
@@ -20,6 +22,15 @@ class Value:
 
     def relu(self):
         return Value(max(self.data, 0.0), (self,), (float(self.data > 0),))
+
+    def exp(self):
+        return Value(result := math.exp(self.data), (self,), (result,))
+
+    def log(self):
+        return Value(math.log(self.data), (self,), (1 / self.data,))
+
+    def tanh(self):
+        return Value(result := math.tanh(self.data), (self,), (1 - result * result,))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -53,3 +64,31 @@ class Value:
         for node in reversed(order):
             for operand, slope in zip(node.operands, node.slopes):
                 operand.grad += slope * node.grad
+
+
+def take(table, index):
+    return table[index]
+
+
+def softmax(xs):
+    shift = -max(x.data for x in xs)
+    weights = [(x + shift).exp() for x in xs]
+    scale = sum(weights) ** -1
+    return [weight * scale for weight in weights]
+
+
+def adam(parameters, lr):
+    """A function that takes one step and clears the gradients."""
+    means, squares, steps = [0.0] * len(parameters), [0.0] * len(parameters), 0
+
+    def step():
+        nonlocal steps
+        steps += 1
+        rate, seen = lr / (1 - 0.9**steps), 1 - 0.999**steps
+        for i, p in enumerate(parameters):
+            means[i] = 0.9 * means[i] + 0.1 * p.grad
+            squares[i] = 0.999 * squares[i] + 0.001 * p.grad * p.grad
+            p.data -= rate * means[i] / ((squares[i] / seen) ** 0.5 + 1e-8)
+            p.grad = 0.0
+
+    return step

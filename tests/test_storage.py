@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 import tinygrad_perceptron as tp
 from tinygrad_perceptron.nn.activations import ACTIVATIONS
 
-# Never regenerate these two: they stand for the files that users already have.
+# Never regenerate these: they stand for the files that users already have.
 PERCEPTRON_V1 = Path(__file__).parent / "cases" / "model_v1_perceptron.json"
 MLP_V1 = PERCEPTRON_V1.with_name("model_v1_mlp.json")
+OWN_V2 = PERCEPTRON_V1.with_name("model_v2_own.json")
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
@@ -229,8 +230,70 @@ def test_a_network_that_version_1_cannot_describe_loads_into_a_new_one(path, bui
     assert [p.data for p in loaded.parameters()] == [p.data for p in model.parameters()]
 
 
+class Own(tp.Module):
+    def __init__(self, rows=2):
+        self.table = [[tp.Value(0), tp.Value(0)] for _ in range(rows)]
+        self.head, self.gains = self.table, {"first": tp.Value(0), 2: tp.Value(0)}
+        self.neuron = tp.Perceptron(1, weights=[0], bias=0)
+
+
+def numbers(model):
+    return [p.data.hex() for p in model.parameters()]
+
+
+def test_version_2_opens_and_is_what_save_writes(path):
+    model = tp.load(OWN_V2, into=Own())
+    assert numbers(model) == [x.hex() for x in (0.1, -2.5, 5e-324, -0.0, 1e300, 3.0, 0.5, 0.1 + 0.2)]
+    tp.save(model, path)
+    assert path.read_text("utf-8") == OWN_V2.read_text("utf-8")
+
+
+def test_frozen_weights_and_those_in_a_closure_are_saved(path):
+    def build(start):
+        model, hidden = Own(), tp.Value(start)
+        model.parameters, model.table[0][0].data = lambda: [hidden], start
+        return model
+
+    tp.save(build(7), path)
+    loaded = tp.load(path, into=build(0))
+    assert (loaded.parameters()[0].data, loaded.table[0][0].data) == (7, 7)
+
+
+def test_version_1_loads_into_a_model():
+    saved = tp.load(PERCEPTRON_V1)
+    model = Neuron(saved.n_inputs, saved.activation)
+    assert tp.load(PERCEPTRON_V1, into=model) is model
+    assert numbers(model) == numbers(saved)
+
+
+@pytest.mark.parametrize(
+    ("file", "model", "cause"),
+    [
+        (OWN_V2, Own(3), r"the file lacks table\[2\]\[0\] and 1 more"),
+        (OWN_V2, Own(1), r"the model lacks table\[1\]\[0\] and 1 more"),
+        (MLP_V1, tp.MLP([3, 2, 2]), r"the file lacks layers\[0\]\[0\].weights\[2\]"),
+        (MLP_V1, tp.MLP([2, 2, 2]), "for the softmax activation, but the model has sigmoid"),
+    ],
+)
+def test_a_mismatch_is_named_and_changes_nothing(file, model, cause):
+    before = numbers(model)
+    with pytest.raises(ValueError, match=f"cannot load .*{file.name}: .*{cause}"):
+        tp.load(file, into=model)
+    assert numbers(model) == before
+
+
+def test_a_damaged_version_2_file_or_a_key_that_would_not_come_back(path):
+    path.write_text(OWN_V2.read_text("utf-8").replace("-2.5", "null"))
+    with pytest.raises(ValueError, match=r"table\[0\]\[1\] must be a finite number"):
+        tp.load(path, into=Own())
+    model = Own()
+    model.gains[object()] = tp.Value(1)
+    with pytest.raises(ValueError, match="use text or numbers as dict keys"):
+        tp.save(model, path)
+
+
 def test_swapped_arguments_are_refused(path):
-    with pytest.raises(TypeError, match="needs a model.*but got .*Path"):
+    with pytest.raises(TypeError, match=r"needs a model.*but got .*Path"):
         tp.save(path, tp.Perceptron(1))
 
 

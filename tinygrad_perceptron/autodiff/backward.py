@@ -47,7 +47,7 @@ def topological_order(*roots: Value) -> list[Value]:
                 elif node._right is not None and node._right._mark is not done:
                     waiting.append(node)
                     node = node._right
-                elif node._many is not None and (operands := _unfinished_operands(node, done)):
+                elif node._many is not None and (operands := _unfinished_operands(node, done, order)):
                     waiting += node, *reversed(operands)
                     node = waiting.pop()
                 else:
@@ -59,9 +59,18 @@ def topological_order(*roots: Value) -> list[Value]:
         return order
 
 
-def _unfinished_operands(node: Value, done: object) -> list[Value]:
-    kind = type(node)
-    return [x for x in node._many[0] if type(x) is kind and x._mark is not done]  # type: ignore[index]
+def _unfinished_operands(node: Value, done: object, order: list[Value]) -> list[Value]:
+    """Leaves at the front, such as a neuron's weights, go straight into the order."""
+    kind, unfinished = type(node), []
+    for x in node._many[0]:  # type: ignore[index]
+        if type(x) is kind and x._mark is not done:
+            if x.rule is not None or unfinished:
+                unfinished.append(x)
+            else:
+                x._mark = done
+                x._adjoint = 0.0
+                order.append(x)
+    return unfinished
 
 
 def _backpropagate(root: Value) -> tuple[list[Value], list[Value]]:

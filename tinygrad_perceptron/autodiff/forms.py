@@ -1,20 +1,34 @@
 """Taking an argument apart into its numbers, and putting other numbers back in the same form."""
 
+import struct
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from types import MemberDescriptorType
+from typing import TYPE_CHECKING, Any
 
 from .floats import is_number, to_float
 from .op import Node, Number
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
 
 def is_array(x: object) -> bool:
-    # NumPy is never imported here: if nobody has loaded it, x is not an array.
+    # If nobody has loaded NumPy, x is not an array.
     return isinstance(x, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def is_sequence(x: object) -> bool:
     return isinstance(x, Sequence) and not isinstance(x, str | bytes)
+
+
+def slots_of(kind: type) -> list[str]:
+    """The attributes that a class and its bases keep outside __dict__."""
+    spaces = [vars(base) for base in reversed(kind.__mro__) if "__slots__" in vars(base)]
+    return [
+        name for space in spaces for name, member in space.items() if type(member) is MemberDescriptorType
+    ]
 
 
 def flatten(x: Any, name: str = "x") -> list[Number]:
@@ -63,3 +77,10 @@ def sequence_of(kind: Any, parts: list[Any]) -> Sequence[Any]:
     if kind is tuple:
         return tuple(parts)
     return kind._make(parts) if hasattr(kind, "_make") else parts
+
+
+def as_floats(numbers: Sequence[float]) -> "NDArray[np.float64]":
+    """Several times as fast as np.array, which must find the type of each number."""
+    import numpy as np
+
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))

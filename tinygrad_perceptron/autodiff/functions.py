@@ -61,7 +61,7 @@ def take(table: Any, index: Number) -> Any:
 
 def _shift(xs: list[Number]) -> Number:
     """The largest number, if it is finite. The shift cancels out, so it needs no gradient."""
-    largest = functools.reduce(ops.maximum, map(without_gradient, xs))
+    largest = functools.reduce(lambda a, b: ops.select(a > b, a, b), map(without_gradient, xs))
     return as_data(ops.select(abs(largest) < math.inf, largest, 0.0), "max")
 
 

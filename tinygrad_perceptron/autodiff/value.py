@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -229,7 +228,12 @@ def data_of(values: Sequence[Value]) -> list[float]:
 
 
 def assign(values: Sequence[Value], numbers: Sequence[float]) -> None:
-    """Set each one's .data. The loop runs in C, so Ctrl-C cannot stop it halfway."""
-    if trace := current_trace.get():
-        deque(map(trace.before_assignment, values), maxlen=0)
-    deque(map(setattr, values, itertools.repeat("_data"), numbers), maxlen=0)
+    """Set each one's .data: all of them, even if Ctrl-C comes halfway."""
+    for value in values if (trace := current_trace.get()) else ():
+        trace.before_assignment(value)
+    try:
+        for value, number in zip(values, numbers):
+            value._data = number
+    except KeyboardInterrupt:
+        assign(values, numbers)
+        raise

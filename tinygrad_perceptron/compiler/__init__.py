@@ -17,9 +17,9 @@ The names below are all that nn/ uses: compile_rows gives Rows, which map, take 
 from .descent import Descent, Point, Rule
 from .recording import Versions
 from .rows import RowFunction, Rows, compile_rows
-from .table import Floats, as_floats, as_table, require_same_rows
+from .table import Floats, as_table, require_same_rows
 
 __all__ = [
-    "Descent", "Floats", "Point", "RowFunction", "Rows", "Rule", "Versions", "as_floats", "as_table",
+    "Descent", "Floats", "Point", "RowFunction", "Rows", "Rule", "Versions", "as_table",
     "compile_rows", "require_same_rows",
 ]  # fmt: skip

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..autodiff import ops
+from ..autodiff.forms import as_floats
 from ..autodiff.functions import take
 from ..autodiff.op import Node, Number, Op
 from ..autodiff.sweep import derivatives
@@ -20,7 +21,7 @@ from .arguments import objects
 from .emit import Retry
 from .program import Program
 from .rows import RowCode, require_gradient
-from .table import Floats, as_floats
+from .table import Floats
 from .trace import DATA, TESTS, Taken, Traced
 
 _GROUPS = 1024  # of outside Values. A result's operands are the groups that it depends on

@@ -67,8 +67,10 @@ class Descent:
             if not defined:  # the cost may be all right even if its gradient is not
                 cost = rows.mean([point.weights], self._X, self._y)
             return lambda: cost
+        work = len(self._X) * rows.code.kernel("mean", False).work
+        rows.code.kernel("gradient", False, one_row=self._batch_size == 1)  # written while LLVM compiles that
         task = functools.partial(rows.mean, [point.weights], self._X, self._y, not in_background)
-        return ahead(task, len(self._X) * rows.code.kernel("mean", False).work) if in_background else task
+        return ahead(task, work) if in_background else task
 
     def epoch(self, rows: Rows, point: Point, rule: Rule) -> Point | None:
         """The point after one pass over the rows, or None if the numbers do not stay finite."""

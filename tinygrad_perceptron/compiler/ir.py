@@ -171,24 +171,20 @@ class Function:
             vector = self.emit("double", len(scalars), f"insertelement {vector}, {scalar}, i32 {lane}")
         return vector
 
-    def lookup(self, table: Sequence[int], index: Reg, pooled: bool = True) -> Reg:
-        """table[index]. An evenly spaced table needs no memory."""
-        step = spacing(table)
+    def lookup(self, table: Sequence[int], index: Reg, pooled: bool = True, listed: bool = False) -> Reg:
+        """table[index]. An evenly spaced table needs no memory, unless it is to be `listed` in the pool."""
         if self.pool is None or not pooled:
-            if step is None:
+            if (step := spacing(table)) is None:
                 return Reg(self, "ptr", 1, self.module.table(table)).entry(index)
-            first = self.integer(table[0])
-        else:
-            if id(table) not in self._in_pool:
-                body, self.lines = self.lines, self._prologue
-                first = self.integer(len(self.pool))
-                first = first if step is None else Reg(self, "ptr", 1, "%pool").entry(first)
-                self._in_pool[id(table)], self.lines = (table, first), body
-                self.pool += table if step is None else table[:1]
-            first = self._in_pool[id(table)][1]
-            if step is None:
-                return Reg(self, "ptr", 1, "%pool").entry(index + first)
-        return index * step + first if step else first
+            return index * step + table[0] if step else self.integer(table[0])
+        step, pool = None if listed else spacing(table), Reg(self, "ptr", 1, "%pool")
+        if id(table) not in self._in_pool:
+            body, self.lines = self.lines, self._prologue
+            first = self.integer(len(self.pool)) if step is None else pool.entry(len(self.pool))
+            self._in_pool[id(table)], self.lines = (table, first), body
+            self.pool += table if step is None else table[:1]
+        first = self._in_pool[id(table)][1]
+        return pool.entry(index + first) if step is None else index * step + first if step else first
 
     def call(self, function: Function | Reg, *arguments: Reg | int, returns: bool = False) -> Reg:
         given = [str(self.integer(a)) for a in arguments]

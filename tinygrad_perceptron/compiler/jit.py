@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..autodiff import ops
+from ..autodiff.forms import as_floats
 from ..autodiff.functions import without_gradient
 from ..autodiff.op import Node, Number, current_trace
 from ..autodiff.value import Value, data_of
@@ -22,7 +23,7 @@ from .recording import Cache, Recording, Versions, record
 from .rows import MAX_OPERATIONS as MAX_WITH_WEIGHTS
 from .rows import run_eagerly
 from .schedule import schedule
-from .table import Floats, as_floats
+from .table import Floats
 from .trace import Trace, Traced
 from .watch import Unwatched
 

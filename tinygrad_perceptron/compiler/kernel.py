@@ -1,7 +1,7 @@
 """Machine code that takes one row's stages over many rows, a block at a time, one row to a SIMD lane."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from .packing import PackedRows, packer
 from .program import Program
 from .stages import Outputs, emit_stages
 from .table import Floats
-from .threads import in_parts
+from .threads import ahead, in_parts
 
 # Both return the alarm.
 _PACKED = "ptr ptr i64"  # workspace, packed rows, groups
@@ -42,21 +42,26 @@ class Kernel:
         emitter.n_columns = sum(widths) + 1
         writer = _Writer(emitter, outputs)
         code = writer.packed() if packed else writer.gathered(*widths)
-        self.function = MachineCode(str(code.module)).function(
-            "run", _PACKED if packed else _GATHERED, "double"
-        )
+        # LLVM runs without the GIL, so the caller can meanwhile write its next kernel.
+        ir, parameters = str(code.module), _PACKED if packed else _GATHERED
+        self._compiled = ahead(lambda: MachineCode(ir).function("run", parameters, "double"), 50 * len(ir))
         self.work = writer.stages.work + emitter.n_columns  # for one row
         self.block_rows, self.aim_at = writer.groups * lanes, writer.stages.aim_at
         self.workspaces = emitter.workspaces()
+
+    @functools.cached_property
+    def function(self) -> Callable[..., float]:
+        return self._compiled()
 
     def sum_packed(
         self, arguments: Sequence[Any], leaves: Floats | None, rows: PackedRows
     ) -> tuple[Floats, bool]:
         """The sums, and whether they and all else were finite."""
+        function = self.function  # waits for LLVM here, and not in the threads that it may need
 
         def sum_groups(start: int, stop: int) -> tuple[Floats, bool]:
             workspace = self.workspaces.take(arguments, leaves)
-            alarm = self.function(workspace.address, rows.address + 8 * start * rows.group_size, stop - start)
+            alarm = function(workspace.address, rows.address + 8 * start * rows.group_size, stop - start)
             sums = workspace.results.copy()
             self.workspaces.append(workspace)
             return sums, alarm == 0
@@ -73,6 +78,7 @@ class Kernel:
     ) -> tuple[Floats, bool]:
         """The means over X and y, or the table of kept numbers for X; and whether all went well."""
         assert (X.shape[1], 0 if y is None else y.shape[1]) == self._widths
+        function = self.function
         table = np.empty((len(X), len(self.outputs.kept))) if y is None else y
 
         def run_rows(start: int, stop: int) -> tuple[Floats, bool]:
@@ -81,7 +87,7 @@ class Kernel:
             for first in range(start, stop, len(_IN_ORDER)):
                 count = min(stop - first, len(_IN_ORDER))
                 pointers = X[first:].ctypes.data, table[first:].ctypes.data, _IN_ORDER_ADDRESS
-                alarm += self.function(workspace.address, *pointers, count, count, 1 / len(X))
+                alarm += function(workspace.address, *pointers, count, count, 1 / len(X))
             sums = workspace.results.copy()
             self.workspaces.append(workspace)
             return sums, alarm == 0

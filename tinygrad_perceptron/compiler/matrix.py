@@ -76,7 +76,7 @@ class OuterProduct:
         return list(itertools.chain(*self.lefts, *self.rights))
 
     def emit(self, emitter: Emitter, block: Block) -> None:
-        code, width = block.shared.code, max(emitter.lanes // 2, 1)  # one register
+        code, width = block.shared.code, min(emitter.lanes, register_width())
         sides = [emitter.homes_of(list(itertools.chain(*side))) for side in (self.lefts, self.rights)]
         sizes, cell_at = (len(self.lefts[0]), len(self.rights[0])), _addressing(self.cells)
         for ks in _tiles(code, sizes[1], 4):

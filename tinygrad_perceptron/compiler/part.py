@@ -67,7 +67,8 @@ class PartWriter:
             if operand not in carried:
                 self.emitter.homes_of(operand)
         alarm = self.code.literal(0.0, lanes=self.lanes)
-        with self.code.loop(len(part), carried=[*[self.number(x[:1]) for x in carried], alarm]) as loop:
+        turns = self.code.lookup([len(part)], self.turn)
+        with self.code.loop(turns, carried=[*[self.number(x[:1]) for x in carried], alarm]) as loop:
             self.turn = loop.index
             self.registers.update(zip(carried, loop.carried))
             self._write_body(body)
@@ -134,4 +135,5 @@ class PartWriter:
         return found if found is not None and found.scalar == "i1" else self.number(step).differs(0.0)
 
     def _cell(self, place: str, offsets: Sequence[int]) -> Reg:
-        return self.places[place].at(self.code.lookup(offsets, self.turn))
+        # Listed, even offsets do not show in the code, so more loops come out the same.
+        return self.places[place].at(self.code.lookup(offsets, self.turn, listed=True))

@@ -24,23 +24,11 @@ T = TypeVar("T")
 
 _TRACES_BEFORE_WARNING = 10
 
-# Functions in C that read the world outside the process. Libraries read clocks for their own ends.
-_CLOCKS = {
-    "time",
-    "perf_counter",
-    "monotonic",
-    "process_time",
-    "localtime",
-    "gmtime",
-    "now",
-    "utcnow",
-    "today",
-}
-_CLOCKS |= {f"{name}_ns" for name in _CLOCKS}
-_DEVICES = {"urandom", "getrandom", "open", "input"}
-_MAY_REACH_THE_WORLD = (
-    _CLOCKS | _DEVICES | {"random", "default_rng", "load", "loadtxt", "genfromtxt", "fromfile"}
-)
+# Functions in C that read the world outside the process.
+_CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "localtime", "gmtime", "now", "utcnow"}
+_WORLD = {*_CLOCKS, *[f"{name}_ns" for name in _CLOCKS], "today"}
+_WORLD |= {"urandom", "getrandom", "open", "input", "fromfile"}
+_MAY_REACH_THE_WORLD = _WORLD | {"random", "default_rng", "load", "loadtxt", "genfromtxt"}
 
 
 class Recording(NamedTuple):
@@ -66,6 +54,7 @@ def record(
             if trace.refusal:
                 raise trace.refusal
             results, program = trace.finished(numbers), Program(trace)
+            trace.nodes = [node for node in trace.nodes if node.uses >= 0]  # most have gone into dots
             fingerprint = trace.fingerprint(results)
             if trace.has_primitives():
                 program.indices_of(results)  # their formulas may read outside Values
@@ -152,9 +141,6 @@ def _calls_to_the_world() -> Iterator[list[str]]:
         yield calls
     finally:
         profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
-
-
-_WORLD = _CLOCKS | _DEVICES
 
 
 class Cache(dict[Hashable, T], Unwatched):

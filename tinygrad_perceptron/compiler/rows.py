@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..autodiff.backward import gradients
 from ..autodiff.errors import DomainError, TraceError, bad_gradient, describe
+from ..autodiff.forms import as_floats
 from ..autodiff.op import Number, current_trace
 from ..autodiff.ops import CHAIN
 from ..autodiff.sweep import graph_order
@@ -21,7 +23,7 @@ from .packing import PackedRows
 from .program import Program
 from .recording import Cache, Recording, Versions, record
 from .stages import Outputs
-from .table import Floats, as_floats
+from .table import Floats
 from .trace import Trace, refuse
 from .watch import Unwatched
 
@@ -199,7 +201,7 @@ def require_gradient(result: Number) -> None:
 
 
 def _same(a: Sequence[Value], b: Sequence[Value]) -> bool:
-    return a is b or list(map(id, a)) == list(map(id, b))
+    return len(a) == len(b) and all(map(operator.is_, a, b))
 
 
 def _require_no_old_results(outside: list[Value], parameters: Sequence[Value]) -> None:

@@ -11,6 +11,7 @@ _LONGEST_PART = 300  # LLVM's time grows faster than a function's length
 _SHORTEST_LOOP = 40  # or a short run inside the user's loop would hide that loop
 _LONGEST_LOOP = 1500
 _LARGEST_CLUSTER = 40  # operands
+_FEW_TERMS = 4
 _FEWEST_TURNS = 3
 
 
@@ -132,7 +133,7 @@ def side_by_side(
         leftovers += [
             i for turns in levels[depth].values() if len(turns) < _FEWEST_TURNS for t in turns for i in t
         ]
-    return parts + in_sequence(leftovers, shape_of)
+    return [Part(part.turns, True) for part in parts + in_sequence(leftovers, shape_of)]
 
 
 def _owners(instructions: list[Instruction], order: Sequence[int]) -> dict[int, int]:
@@ -142,10 +143,12 @@ def _owners(instructions: list[Instruction], order: Sequence[int]) -> dict[int, 
     sizes: defaultdict[int, int] = defaultdict(int)
     for index in reversed(order):
         operands, root = instructions[index].operands, claims.get(index)
-        if root is None or sizes[root] + len(operands) > _LARGEST_CLUSTER:
+        # Dot products come in many lengths, and each mix of them would be a shape of its own.
+        is_alone = len(operands) > 2 * _FEW_TERMS
+        if root is None or is_alone or sizes[root] + len(operands) > _LARGEST_CLUSTER:
             root = index
         owners[index] = root
-        sizes[root] += len(operands)
+        sizes[root] += _LARGEST_CLUSTER if is_alone else len(operands)
         for x in operands:
             claims[x] = root if claims.get(x, root) == root else None
     return owners

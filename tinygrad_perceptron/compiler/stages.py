@@ -61,9 +61,8 @@ def emit_stages(emitter: Emitter, outputs: Outputs) -> Stages:
     emitter.varying.update(sinks)
     last = [emitter.sink("accumulate", index, emitter.results_at + c) for c, index in outputs.after.items()]
     roots = sinks + last + emitter.checks()
-    roots += [x for product in outer for x in product.needs()] + [
-        x for s in outputs.scatters for x in s.needs()
-    ]
+    roots += [x for product in outer for x in product.needs()]
+    roots += [x for scatter in outputs.scatters for x in scatter.needs()]
 
     needed = needed_by(instructions, roots)
     emitter.house_tables(needed)

@@ -1,7 +1,6 @@
 """Users' data as float64 arrays, or an error that names the row and the column."""
 
-import struct
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,11 +12,6 @@ from .threads import in_parts
 Floats: TypeAlias = NDArray[np.float64]
 
 _PIECE = 2**18
-
-
-def as_floats(numbers: Sequence[float]) -> Floats:
-    """Several times as fast as np.array, which must find the type of each number."""
-    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
 
 
 def as_table(data: Any, name: str, nested: bool = False) -> Floats:

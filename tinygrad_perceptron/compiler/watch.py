@@ -12,6 +12,7 @@ import io
 import itertools
 import logging
 import operator
+import os
 import pickle
 import random
 import sys
@@ -26,6 +27,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..autodiff.errors import TraceError
+from ..autodiff.forms import slots_of
 from ..autodiff.op import Node, Op
 from ..autodiff.primitive import Primitive
 from ..autodiff.value import Value
@@ -39,17 +41,8 @@ _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.rand
 _NO_STATE = (np.number, np.bool_, np.dtype, logging.Logger, type(threading.Lock()), type(threading.RLock()))
 _COLLECTIONS = list, tuple, set, frozenset, deque, dict, types.MappingProxyType
 # Their code is known to read nothing but its arguments.
-_PURE = {
-    "builtins",
-    "math",
-    "operator",
-    "_operator",
-    "itertools",
-    "functools",
-    "_functools",
-    "numpy",
-    _PACKAGE,
-}
+_PURE = {_PACKAGE, "builtins", "math", "numpy", "collections", "itertools"}
+_PURE |= {"operator", "_operator", "functools", "_functools"}
 _READS_ALL_DATA = {"vars", "__dict__", "parameters", "asdict", "astuple", "format", "__match_args__"}
 _READS_ANY_NAME = {"getattr", "hasattr", "attrgetter", "methodcaller", "__getattribute__"}
 _ONLY_WRITES = {"append", "appendleft", "extend", "add"}
@@ -229,17 +222,21 @@ class _Walk:
         self.seen[id(x)] = x
         if kind is Value:
             self._note_values([x])
-        elif kind is types.FunctionType:
-            self._function(x, name)
         elif issubclass(kind, types.ModuleType):
             self.calls_libraries |= _is_library(x.__name__) and x.__name__ not in _PURE
             self._namespace(vars(x), f"{x.__name__}.", None if _is_library(x.__name__) else 2)
         elif issubclass(kind, type):
+            is_ours = _package_of(x) == _PACKAGE and x is not Value  # a new model may draw its weights
+            self.calls_libraries |= is_ours or (_is_library(x.__module__) and _package_of(x) not in _PURE)
             self._class(x, is_called=True)
         elif issubclass(kind, _GENERATORS):
             self.generators[name] = x
+        elif x is os.environ or x is os.getenv:
+            self.copies.append(_Place("os.environ", os.environ.copy, os.environ.copy()))
         elif kind is np.ndarray:
             self._array(x, name)
+        elif kind is types.FunctionType:
+            self._function(x, name)
         elif issubclass(kind, Node | Op) and kind is not Primitive:
             pass
         elif issubclass(kind, _COLLECTIONS):
@@ -316,11 +313,8 @@ class _Walk:
                 self._namespace(space, f"{base.__name__}.", 0 if has_foreign_code else 2)
             space = self.seen[key]
             for name in list(space):  # Python calls the special methods without naming them
-                if (
-                    name.startswith("__")
-                    and callable(space[name])
-                    and (is_called or name not in _NOT_RUN_BY_A_CALL)
-                ):
+                may_run = is_called or name not in _NOT_RUN_BY_A_CALL
+                if name.startswith("__") and callable(space[name]) and may_run:
                     self._entry(space, name, f"{base.__name__}.{name}")
 
     def _instance(self, x: Any, name: str) -> None:
@@ -335,16 +329,9 @@ class _Walk:
             self._namespace(vars(x), f"{name}.", level)
             if callable(wrapped := vars(x).get("__wrapped__")):
                 self._waiting.append((wrapped, name))
-        for base in kind.__mro__:
-            for key, member in vars(base).items():
-                if type(member) is types.MemberDescriptorType and key != "__dict__":
-                    read, put = (
-                        functools.partial(getattr, x, key, _MISSING),
-                        functools.partial(setattr, x, key),
-                    )
-                    self._unread[key].append(
-                        (level, functools.partial(self._slot, f"{name}.{key}", read, put))
-                    )
+        for key in slots_of(kind):
+            read, put = functools.partial(getattr, x, key, _MISSING), functools.partial(setattr, x, key)
+            self._unread[key].append((level, functools.partial(self._slot, f"{name}.{key}", read, put)))
 
     def _collection(self, x: Any, name: str) -> None:
         is_mapping = isinstance(x, Mapping)
@@ -415,8 +402,8 @@ def _parts_of(x: Any) -> list[Any] | None:
         return [x()]
     if isinstance(x, operator.attrgetter | operator.methodcaller):
         return []
-    is_routine = callable(x) or hasattr(type(x), "__get__")
-    if not (is_routine and _is_library(type(x).__module__) and hasattr(x, "__name__")):
+    is_routine = (callable(x) and hasattr(x, "__name__")) or hasattr(type(x), "__get__")
+    if not (is_routine and _is_library(type(x).__module__)):
         return None
     parts = [getattr(x, name, None) for name in ("__self__", "__func__", "__wrapped__")]
     functions = [part for part in gc.get_referents(x) if type(part) is types.FunctionType]

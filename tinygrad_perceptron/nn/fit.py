@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..autodiff.forms import as_floats
 from ..autodiff.value import Value, assign, data_of
-from ..compiler import Descent, Point, Rule, as_floats
+from ..compiler import Descent, Point, Rule
 from .data import Samples, samples_for
 from .diagnosis import TrainingWarning, Trouble, diagnose, diverged
 from .module import count, parameters_of

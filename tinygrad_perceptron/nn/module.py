@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from ..autodiff.forms import is_array
+from ..autodiff.forms import is_array, slots_of
 from ..autodiff.value import Value
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Module:
 
 
 def parameters_of(model: Any, caller: str) -> list[Value]:
-    """What model.parameters() gives, checked, and each once."""
+    """What model.parameters() gives, checked."""
     if isinstance(model, type) or not callable(getattr(model, "parameters", None)):
         raise TypeError(f"{caller} needs a model with parameters(), such as a Module, but got {model!r:.60}")
     parameters = list(model.parameters())
@@ -69,7 +69,7 @@ def parameters_of(model: Any, caller: str) -> list[Value]:
             f"{type(model).__name__} has no parameters: keep its weights as Values in its attributes, such as"
             " self.w = [Value(0.1), Value(0.2)]"
         )
-    return list(dict.fromkeys(parameters))
+    return parameters
 
 
 def paths_of(model: Any) -> dict[Value, str]:
@@ -118,13 +118,8 @@ def _parts(x: Any, path: str) -> Sequence[tuple[str, Any]]:
 
 
 def _attributes(x: Any, path: str) -> list[tuple[str, Any]]:
-    parts = dict(getattr(x, "__dict__", {}))
-    for base in type(x).__mro__:
-        if base is not Module and "__slots__" in vars(base):
-            slots = [
-                name for name, member in vars(base).items() if type(member) is types.MemberDescriptorType
-            ]
-            parts |= {name: getattr(x, name, None) for name in slots}
+    slots = {name: getattr(x, name, None) for name in slots_of(type(x)) if name != "_compiled"}
+    parts = slots | dict(getattr(x, "__dict__", {}))
     return [(f"{path}.{name}", part) for name, part in parts.items()]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from ..autodiff.floats import is_number
+from ..autodiff.forms import as_floats
 from ..autodiff.op import Number
 from ..autodiff.value import Value, assign, data_of
 
@@ -22,7 +23,7 @@ class Optimizer(ABC):
 
     def __init__(self, parameters: Iterable[Value], lr: float, weight_decay: float) -> None:
         given = list(parameters)
-        if not given or not all(isinstance(p, Value) and p.rule is None for p in given):
+        if set(map(type, given)) != {Value} or [p for p in given if p.rule]:
             raise TypeError("an optimizer needs leaf Values to train, such as model.parameters()")
         self.parameters = list(dict.fromkeys(given))  # a weight that is listed twice steps once
         self.lr = setting("lr", lr)
@@ -42,12 +43,9 @@ class Optimizer(ABC):
         import numpy as np
 
         update, settings, _ = self.rule(self.lr)
-        weights, size = data_of(self.parameters), len(self.parameters)
-        grads = np.fromiter([p.grad for p in self.parameters], float, size)
+        weights, grads = as_floats(data_of(self.parameters)), as_floats([p.grad for p in self.parameters])
         with np.errstate(all="ignore"):  # like Values, these follow IEEE 754
-            weights, state, clock = update(
-                np.fromiter(weights, float, size), grads, self.state, self.clock, settings
-            )
+            weights, state, clock = update(weights, grads, self.state, self.clock, settings)
         assign(self.parameters, weights.tolist())
         self.state, self.clock = state, clock
 
