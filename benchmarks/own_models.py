@@ -4,6 +4,7 @@ Every contender starts from the same weights and takes the same batches, and mus
 """
 
 import functools
+import gc
 import sys
 from types import SimpleNamespace
 
@@ -16,10 +17,12 @@ from scalar_models import BLOCK, MODELS
 from timing import SETTLE_SECONDS, duration, print_header, print_row, race, seconds
 
 import tinygrad_perceptron as tp
+from tinygrad_perceptron.autodiff.collector import collector_paused
+from tinygrad_perceptron.compiler import rows
 
 jax.config.update("jax_enable_x64", True)
 sys.setrecursionlimit(100_000)  # the lean baseline sorts its graph by recursion
-EPOCHS, RATES = 5, {"adam": 0.003, "sgd": 0.03}
+EPOCHS, RATES = 10, {"adam": 0.003, "sgd": 0.005}
 CAUSAL = np.tri(BLOCK, dtype=bool)
 
 
@@ -90,9 +93,9 @@ def jax_training(model, weights, X, y, size, optimizer):
 
     @jax.jit
     def run(p, X, y, order):
-        def step(carry, rows):
+        def step(carry, batch):
             p, mean, square, t = carry
-            g = gradient(p, X[rows], y[rows])
+            g = gradient(p, X[batch], y[batch])
             if optimizer == "sgd":
                 return (jax.tree.map(lambda w, g: w - lr * g, p, g), None, None, t), None
             mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, g)
@@ -115,12 +118,17 @@ def torch_training(model, weights, X, y, size, optimizer, n_steps):
     stepper = make(p.values(), RATES[optimizer], fused=True)
 
     def run():
-        for rows in order:
+        for batch in order:
             stepper.zero_grad()
-            cost_on_arrays(TORCH, model, p, X[rows], y[rows]).backward()
+            cost_on_arrays(TORCH, model, p, X[batch], y[batch]).backward()
             stepper.step()
 
     return run, p
+
+
+@collector_paused()  # as a user who cares for speed would; its collections can take most of its time
+def lean_gradient(model, p, x, y):
+    lean_cost(model, p, x, y).backward()
 
 
 def lean_cost(model, p, x, y):
@@ -142,6 +150,7 @@ def compare_fit(name, model, size, optimizer):
         X, y = X[: len(X) // 4], y[: len(X) // 4]
     train, from_the_start = our_training(model, weights, X, y, size, optimizer)
     peer = jax_training(model, weights, X, y, size, optimizer)
+    rows._recent_code.clear()  # or the last run's code would be found again
     first_call, peers_first_call = seconds(train), seconds(peer)
     np.testing.assert_allclose(from_the_start(), peer(), rtol=1e-6, atol=1e-7)
 
@@ -149,7 +158,7 @@ def compare_fit(name, model, size, optimizer):
     n_steps, p = len(X) // size, as_values(lean.Value, weights)
     in_torch, _ = torch_training(model, weights, X, y, size, optimizer, min(n_steps, 100))
     calls = {"ours": train, "jax": peer, "torch": in_torch}
-    calls["lean"] = lambda: lean_cost(model, p, X[0].tolist(), y[0].tolist()).backward()
+    calls["lean"] = lambda: lean_gradient(model, p, X[0].tolist(), y[0].tolist())
     times = race(calls, rounds=5, settle=SETTLE_SECONDS)
     per_row = times["ours"] / (EPOCHS * len(X))
     print_row(
@@ -178,7 +187,7 @@ def compare_own_loops(name, model):
         optimizer.step()
 
     def baseline():
-        lean_cost(model, p, row, target).backward()
+        lean_gradient(model, p, row, target)
         lean_step()
 
     in_torch, in_tensors = torch_training(model, weights, X[:1], y[:1], 1, "adam", 1)
@@ -193,6 +202,7 @@ def compare_own_loops(name, model):
 
 if __name__ == "__main__":
     tp.jit, tp.fit  # noqa: B018  (loads the compiler: the table leaves out every library's import)
+    gc.freeze()  # the lean baseline's collections should not have to search JAX and PyTorch
     columns = "Ours, per row", "× JAX", "× PyTorch", "× lean baseline", "First call", "JAX's"
     print_header("fit on own models", "Model, weights", "Batch", *columns)
     for name, model in MODELS.items():

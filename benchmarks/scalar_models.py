@@ -111,12 +111,12 @@ class Model(NamedTuple):
 
 def _text(random):
     """Each letter depends on the one before, so there is something to learn."""
-    tokens = np.cumsum(random.integers(1, 5, (2048, BLOCK + 1)), axis=1) % LETTERS
+    tokens = np.cumsum(random.integers(1, 5, (1024, BLOCK + 1)), axis=1) % LETTERS
     return tokens[:, :-1], tokens[:, 1:]
 
 
 def _images(random):
-    images = random.normal(size=(4096, SIDE, SIDE))
+    images = random.normal(size=(2048, SIDE, SIDE))
     return images, images.sum(axis=2).argmax(axis=1)
 
 

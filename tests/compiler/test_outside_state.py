@@ -286,7 +286,7 @@ def test_state_that_keeps_changing_warns_once_with_its_name():
     f = tp.jit(lambda x: x * settings.rate)
 
     def results():
-        for settings.rate in range(30):  # noqa: B020
+        for settings.rate in range(30):
             yield f(1.0)
 
     with pytest.warns(RuntimeWarning, match=r"settings\.rate keeps changing.*argument") as warned:

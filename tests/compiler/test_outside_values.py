@@ -18,7 +18,7 @@ def test_they_are_read_at_each_call_and_backward_reaches_them():
         traces.append(1)
         return (w * x + b - y) ** 2
 
-    for w.data, expected in (3, (25, 20, 10)), (0, (1, -4, -2)):  # noqa: B020
+    for w.data, expected in (3, (25, 20, 10)), (0, (1, -4, -2)):
         w.grad = b.grad = 0.0
         (result := cost(2.0, 2.0)).backward()
         assert (result.data, w.grad, b.grad) == expected

@@ -61,7 +61,8 @@ def topological_order(*roots: Value) -> list[Value]:
 
 def _unfinished_operands(node: Value, done: object, order: list[Value]) -> list[Value]:
     """Leaves at the front, such as a neuron's weights, go straight into the order."""
-    kind, unfinished = type(node), []
+    kind = type(node)
+    unfinished: list[Value] = []
     for x in node._many[0]:  # type: ignore[index]
         if type(x) is kind and x._mark is not done:
             if x.rule is not None or unfinished:

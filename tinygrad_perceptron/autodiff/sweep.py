@@ -25,9 +25,9 @@ def graph_order(results: Iterable[Number], stops: Container[int] = ()) -> list[N
     stack: list[tuple[Number, Iterable[Number]]] = [(None, iter(results))]
     while stack:
         for operand in stack[-1][1]:
-            if id(operand) not in seen and isinstance(operand, Node):
-                seen.add(id(operand))
-                if operand.rule is not None and id(operand) not in stops:
+            if (key := id(operand)) not in seen and isinstance(operand, Node):
+                seen.add(key)
+                if operand.rule is not None and key not in stops:
                     stack.append((operand, iter(operand.operands)))
                     break
                 order.append(operand)
@@ -105,6 +105,8 @@ def _sweep(
 
 def sum_of_products(terms: list[tuple[Number, Number]]) -> Number:
     """Σ a·b, in which an exact zero wins over inf and NaN."""
+    if len(terms) == 1 and isinstance(a := terms[0][0], Node) and type(a) is type(terms[0][1]):
+        return a.record(CHAIN, terms[0])  # the short way, as for most weights
     # A node that is 0 or 1 here may not be so nearby, so only plain numbers are simplified.
     terms = [(a, b) for a, b in terms if (isinstance(a, Node) or a) and (isinstance(b, Node) or b)]
     if not terms:

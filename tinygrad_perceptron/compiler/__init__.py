@@ -6,7 +6,8 @@ schedule.py, emit.py    put the instructions in order, and give their numbers ho
 part.py, ir.py          write them as LLVM IR, with vector_math.py for exp and log
 jit.py, calls.py        one call: in scalars, or as nodes of the eager graph
 rows.py, cost.py        many rows, in SIMD lanes: packing.py lays them out, gradient.py and stages.py plan
-                        the work, matrix.py turns layers and tables into loops, and kernel.py drives it all
+                        the work, matrix.py and strips.py turn layers and tables into loops, and kernel.py
+                        drives it all
 descent.py              the training loop
 native.py, threads.py   compile and run
 arguments.py, table.py  users' arguments and data

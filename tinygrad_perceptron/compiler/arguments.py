@@ -1,6 +1,8 @@
 """Arguments and results as a fixed form, which is compiled in, and numbers, which each call reads."""
 
-from collections.abc import Mapping
+import itertools
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -17,12 +19,16 @@ Form: TypeAlias = tuple[str, int, Any]
 Ints: TypeAlias = Literal["floats", "traced", "constant"]
 
 _NUMBER: Form = "number", 1, None
+_FLOAT64 = np.dtype(float)
 _LARGEST_INT = 2**53  # that a float holds exactly
 
 
 def split(x: Any, pieces: list[Any], ints: Ints = "floats") -> Form:
     """The form of x. Its numbers are appended to `pieces`, as floats, nodes, lists and flat arrays."""
     if type(x) is np.ndarray:
+        if x.dtype is _FLOAT64 and x.ndim == 1:  # as SciPy calls
+            pieces.append(x)
+            return "array", len(x), x.shape
         return _split_array(x, pieces, ints)
     if type(x) is float or isinstance(x, Node):
         pieces.append(x)
@@ -53,7 +59,7 @@ def split(x: Any, pieces: list[Any], ints: Ints = "floats") -> Form:
 def _split_array(x: NDArray[Any], pieces: list[Any], ints: Ints) -> Form:
     kind = x.dtype.kind
     if kind == "f" or (kind in "biu" and ints == "floats"):
-        pieces.append(x if x.ndim == 1 else x.ravel())
+        pieces.append(x.ravel())
     elif kind in "iu" and ints == "traced" and (abs(numbers := x.ravel().astype(float)) < _LARGEST_INT).all():
         pieces.append(numbers)
         return "ints", x.size, x.shape
@@ -74,25 +80,28 @@ def int_flags(form: Form) -> list[bool]:
     return [kind in ("int", "ints")] * size
 
 
-def assemble(form: Form, numbers: NDArray[Any], start: int = 0) -> Any:
-    """The reverse of split: the form, filled from a flat array of floats or nodes. It shares its memory."""
+def assembler(form: Form, start: int = 0) -> Callable[[NDArray[Any]], Any]:
+    """The reverse of split: a function that fills the form from a flat array, whose memory it shares."""
     kind, size, details = form
-    if kind == "number" or kind == "int":
-        return numbers.item(start)
-    if kind == "array" or kind == "ints":
-        flat = numbers[start : start + size]
-        return flat if len(details) == 1 else flat.reshape(details)
+    span = slice(start, start + size)
+    if kind in ("number", "int"):
+        return operator.methodcaller("item", start)
+    if kind in ("array", "ints"):
+        return operator.itemgetter(span) if len(details) == 1 else lambda flat: flat[span].reshape(details)
     if kind == "floats":
-        return numbers[start : start + size].tolist()
+        return lambda flat: flat[span].tolist()
     if kind == "constant":
-        return details[0]
+        return lambda flat: details[0]
     if kind == "constant array":
-        return np.frombuffer(details[0], details[1]).reshape(details[2])
-    parts = []
-    for part in details[0]:
-        parts.append(assemble(part, numbers, start))
-        start += part[1]
-    return dict(zip(details[1], parts)) if kind == "dict" else sequence_of(details[1], parts)
+        return lambda flat: np.frombuffer(details[0], details[1]).reshape(details[2])
+    starts = itertools.accumulate([part[1] for part in details[0]], initial=start)
+    parts = list(map(assembler, details[0], starts))
+    if kind == "dict":
+        return lambda flat: {key: part(flat) for key, part in zip(details[1], parts)}
+    if details[1] is tuple and len(parts) == 2:  # a value and its gradient
+        first, second = parts
+        return lambda flat: (first(flat), second(flat))
+    return lambda flat: sequence_of(details[1], [part(flat) for part in parts])
 
 
 def numbers_at(form: Form, x: Any) -> list[Any]:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..autodiff.collector import collector_paused
 from ..autodiff.forms import flatten
-from ..autodiff.op import Node, Number
+from ..autodiff.op import Number, current_trace
 from ..autodiff.value import Value
-from .arguments import Form, assemble, objects, split
+from .arguments import Form, assembler, objects, split
 from .packing import PackedRows
 from .recording import Cache, Versions
 from .rows import RowCode, RowFunction, Rows, compile_rows
@@ -43,14 +44,16 @@ class Cost(Unwatched):
         pieces: list[Any] = []
         form = split(params, pieces)
         for piece in pieces:
-            if isinstance(piece, Node):
+            if type(piece) is Value:
                 raise TypeError("params must be plain numbers: for Values, pass [p.data for p in params]")
-        rows = self._versions.current(form) or self._compile(form)
+        found = self._versions.get(form)
+        rows = found[1] if found and found[0].holds() and not current_trace.get() else self._compile(form)
         sums, defined = rows.mean_and_gradient(pieces, self._data)
         if not defined:
             rows.explain(pieces, *self._data.unpack(), gradient=True)
-        return sums.item(-1), assemble(form, sums)
+        return sums.item(-1), rows.extra(sums)
 
+    @collector_paused()
     def _compile(self, form: Form) -> Rows:
         f, parameters = _row_loss(self._loss, form, self._shapes), [Value(0.0) for _ in range(form[1])]
         return compile_rows(f, parameters, self._data.widths, self._versions, form, self._code)
@@ -61,14 +64,15 @@ class Cost(Unwatched):
 
 
 def _row_loss(loss: Callable[[Any, Any, Any], Any], form: Form, shapes: tuple[Any, Any]) -> RowFunction:
-    def f(params: list[Number], x: list[Number], y: list[Number]) -> tuple[list[Number], None]:
+    def f(params: list[Number], x: list[Number], y: list[Number]) -> tuple[list[Number], Any]:
         row = [
             None if shape is None else objects(cells) if shape else cells[0]
             for cells, shape in zip((x, y), shapes)
         ]
-        losses = flatten(loss(assemble(form, objects(params)), *row), "the loss")
+        assemble = assembler(form)  # also for the gradient
+        losses = flatten(loss(assemble(objects(params)), *row), "the loss")
         if len(losses) != 1:
             raise TypeError(f"the loss must give one number for a row, not {len(losses)}")
-        return losses, None
+        return losses, assemble
 
     return f

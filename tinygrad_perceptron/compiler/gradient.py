@@ -7,6 +7,7 @@ The engine's own sweep gives every derivative. This only chooses where the sweep
   rows, and a second sweep takes that sum back to the weights, once.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -25,8 +26,10 @@ def gradient_outputs(program: Program, objective: Number, value: Number | None, 
     """Results for the gradient by each argument, and then for the mean of `value`."""
     trace, weight = program.trace, program.trace.columns[-1]
     n_results = len(trace.arguments) + 1
-    trained = _trained(trace, objective)
-    taken = [n for n in trace.taken if id(n) in trained and (n.changes, n.table.changes) == (BY_ROW, BY_CALL)]
+    trained = functools.cache(lambda: _trained(trace, objective))  # most models never ask
+    taken = [
+        n for n in trace.taken if (n.changes, n.table.changes) == (BY_ROW, BY_CALL) and id(n) in trained()
+    ]
     tables = {id(node.table): node.table for node in taken}
     stops = set(map(id, taken))
     nodes: Sequence[Number] = graph_order([objective], stops)
@@ -36,7 +39,8 @@ def gradient_outputs(program: Program, objective: Number, value: Number | None, 
         shared += [
             x for node in nodes if node.changes == BY_ROW and id(node) not in stops for x in node.operands
         ]
-    shared = list({id(x): x for x in shared if id(x) in trained and x.rule and x.changes == BY_CALL}.values())
+    computed = [x for x in shared if type(x) is not float and x.rule and x.changes == BY_CALL]
+    shared = list({id(x): x for x in computed if id(x) in trained()}.values())
     unused_cell = padded(n_results, WIDEST_VECTOR)  # for the cells of a table that are not trained
     cell_of = {id(node): position for position, node in enumerate(trace.arguments)}
     cell_of |= {id(node): unused_cell + 1 + position for position, node in enumerate(shared)}

@@ -11,9 +11,9 @@ import numpy as np
 from ..autodiff import ops
 from ..autodiff.forms import as_floats
 from ..autodiff.functions import without_gradient
-from ..autodiff.op import Node, Number, current_trace
+from ..autodiff.op import Number, current_trace
 from ..autodiff.value import Value, data_of
-from .arguments import Form, assemble, int_flags, numbers_at, numbers_in, objects, split
+from .arguments import Form, assembler, int_flags, numbers_at, numbers_in, objects, split
 from .calls import Calls
 from .emit import Emitter, Retry
 from .native import MachineCode, Workspaces
@@ -60,12 +60,12 @@ class Jitted:
         pieces: list[Any] = []
         forms = _split_all(x, args, pieces, self._counting) if args else (split(x, pieces),)
         for piece in pieces:
-            if isinstance(piece, Node):
+            if type(piece) is Value:
                 return self.__wrapped__(x, *args)
         if current_trace.get():
             return self.__wrapped__(x, *args)
-        if version := self._versions.current(forms):
-            return version.run(pieces)
+        if (found := self._versions.get(forms)) and found[0].holds():
+            return found[1].run(pieces)
 
         recording, pieces = self._record(x, args, forms), []
         forms = _split_all(x, args, pieces, self._counting)
@@ -135,7 +135,7 @@ def _record(f: Callable[..., Any], forms: tuple[Form, ...]) -> Recording:
     def run(trace: Trace) -> tuple[list[Number], Form]:
         trace.has_ints = any(is_int)
         arguments = trace.new_arguments(form[1])
-        result = f(*assemble(form, objects(arguments)))
+        result = f(*assembler(form)(objects(arguments)))
         result_form = split(result, [], "constant")
         results = trace.finished(numbers_at(result_form, result))
         if trace.has_ints and (trace.made_text or _gives_ints(trace, is_int, results)):
@@ -211,16 +211,20 @@ class _Version:
     ) -> None:
         self._f, self._arguments, self._code = f, _together(forms), code
         self._form, self._outside = recording.extra, recording.outside
+        self._assemble = assembler(self._form)
 
     def run(self, pieces: list[Any]) -> Any:
         code = self._code
+        results, fine = code.attempt(code.careful, pieces, self._outside)
+        if fine:
+            return self._assemble(results)
         results, fine = code.run(code.attempt, pieces, self._outside)
-        return assemble(self._form, results if fine else self._run_eagerly(pieces))
+        return self._assemble(results if fine else self._run_eagerly(pieces))
 
     def _run_eagerly(self, pieces: list[Any]) -> Any:
         """Something was not finite. The eager engine raises the error, or knows the right answer."""
         result = run_eagerly(
-            lambda numbers: self._f(*assemble(self._arguments, objects(numbers))), numbers_in(pieces)
+            lambda numbers: self._f(*assembler(self._arguments)(objects(numbers))), numbers_in(pieces)
         )
         numbers = numbers_at(self._form, result)
         if isinstance(self._code, Calls):

@@ -13,7 +13,7 @@ from .packing import PackedRows, packer
 from .program import Program
 from .stages import Outputs, emit_stages
 from .table import Floats
-from .threads import ahead, in_parts
+from .threads import WORTH_A_THREAD, ahead, in_parts
 
 # Both return the alarm.
 _PACKED = "ptr ptr i64"  # workspace, packed rows, groups
@@ -57,16 +57,23 @@ class Kernel:
         self, arguments: Sequence[Any], leaves: Floats | None, rows: PackedRows
     ) -> tuple[Floats, bool]:
         """The sums, and whether they and all else were finite."""
-        function = self.function  # waits for LLVM here, and not in the threads that it may need
+        task = (
+            self.function,
+            arguments,
+            leaves,
+            rows,
+        )  # waits for LLVM here, and not in a thread that it needs
+        if (work := rows.n_rows * self.work) < WORTH_A_THREAD:
+            return self._sum_groups(task, 0, rows.n_groups)
+        return _add_up(in_parts(functools.partial(self._sum_groups, task), rows.n_groups, work))
 
-        def sum_groups(start: int, stop: int) -> tuple[Floats, bool]:
-            workspace = self.workspaces.take(arguments, leaves)
-            alarm = function(workspace.address, rows.address + 8 * start * rows.group_size, stop - start)
-            sums = workspace.results.copy()
-            self.workspaces.append(workspace)
-            return sums, alarm == 0
-
-        return _add_up(in_parts(sum_groups, rows.n_groups, rows.n_rows * self.work))
+    def _sum_groups(self, task: Any, start: int, stop: int) -> tuple[Floats, bool]:
+        function, arguments, leaves, rows = task
+        workspace = self.workspaces.take(arguments, leaves)
+        alarm = function(workspace.address, rows.address + 8 * start * rows.group_size, stop - start)
+        sums = workspace.results.copy()
+        self.workspaces.append(workspace)
+        return sums, alarm == 0
 
     def run(
         self,

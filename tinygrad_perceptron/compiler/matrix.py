@@ -51,7 +51,7 @@ class MatrixProduct:
         with code.loop(block.groups) as group:
             places = block.places(group.index)
             # Each sum takes two registers, out of 32 with AVX-512 and otherwise 16.
-            for rows in _tiles(code, len(results), 8 if register_width() == 8 or lanes == 1 else 6):
+            for rows in tiles(code, len(results), 8 if register_width() == 8 or lanes == 1 else 6):
                 weights = [cell_at(block.shared, j) for j in rows]
                 with code.loop(len(vector), carried=[code.literal(0.0, lanes=lanes)] * len(rows)) as k:
                     x = places[place].at(code.lookup(vector, k.index)).load(lanes)
@@ -79,8 +79,8 @@ class OuterProduct:
         code, width = block.shared.code, min(emitter.lanes, register_width())
         sides = [emitter.homes_of(list(itertools.chain(*side))) for side in (self.lefts, self.rights)]
         sizes, cell_at = (len(self.lefts[0]), len(self.rights[0])), _addressing(self.cells)
-        for ks in _tiles(code, sizes[1], 4):
-            for js in _tiles(code, sizes[0], 4 if register_width() == 8 and width > 1 else 3):
+        for ks in tiles(code, sizes[1], 4):
+            for js in tiles(code, sizes[0], 4 if register_width() == 8 and width > 1 else 3):
                 zeros = [code.literal(0.0, lanes=width)] * (len(js) * len(ks))
                 with code.loop(len(self.lefts), carried=zeros) as use:
                     offsets = [
@@ -152,7 +152,7 @@ def _row_by_row(
         places = block.places(group.index)
         index = places["frame"].at(code.lookup(emitter.homes_of([row])[1], lane.index) + lane.index)
         start, here = index.load().cast("fptosi", "i64") * width, places[place].at(lane.index)
-        for tile in _tiles(code, len(columns), 8):
+        for tile in tiles(code, len(columns), 8):
             for c in tile:
                 cell = code.lookup(cells, start + code.lookup(columns, c, pooled=False), pooled=False)
                 yield cell, here.at(code.lookup(offsets, c))
@@ -168,7 +168,7 @@ def find_matrix_products(emitter: Emitter, candidates: Iterable[int]) -> list[Ma
                     alike[instruction.op, vector].append((weights, index))
     homes_of = functools.cache(lambda weights: emitter.homes_of(weights)[1])
     return [
-        MatrixProduct(op, vector, [homes_of(weights) for weights, _ in rows], [index for _, index in rows])
+        MatrixProduct(op, vector, *zip(*sorted([(homes_of(weights), index) for weights, index in rows])))
         for (op, vector), rows in alike.items()
         if len(vector) * len(rows) >= _WORTH_A_LOOP and len(rows) > 1 and _in_one_place(emitter, vector)
     ]
@@ -239,7 +239,7 @@ def _addressing(cells: Sequence[Sequence[int]]) -> Callable[[Reg, Reg], Callable
     return at
 
 
-def _tiles(code: Function, count: int, size: int) -> Iterator[list[Reg]]:
+def tiles(code: Function, count: int, size: int) -> Iterator[list[Reg]]:
     """The indices 0 to count − 1 in tiles: a loop over the full ones, and then the rest."""
     full = count - count % size
     if full:

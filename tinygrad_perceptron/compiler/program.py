@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..autodiff import ops
 from ..autodiff.op import NATIVE, Number
@@ -62,7 +62,7 @@ class Program:
         for node in self.trace.nodes[self._lowered :]:
             if node.uses >= 0:
                 self._index_of(node)
-        indices = [self._index_of(number) for number in numbers]
+        indices = list(map(self._index_of, numbers))
         self._lowered = len(self.trace.nodes)
         return indices
 
@@ -73,20 +73,22 @@ class Program:
                 return self.constant(number)
         waiting = [number]
         while number.index is None:
-            node = waiting[-1]
+            node = waiting.pop()
             if node.index is not None:
-                waiting.pop()
-            elif node.rule is None:
+                continue
+            if node.rule is None:
                 op, position = node.source
                 node.index = self._append(Instruction(op, (), position), COLUMN if op == "column" else SHARED)
-            elif isinstance(node, Taken):
+            elif type(node) is Taken:
                 node.index = self._lower_take(node)
-            elif None in (
-                indices := [self.constant(x) if type(x) is float else x.index for x in node.operands]
-            ):
-                waiting += [x for x, index in zip(node.operands, indices) if index is None][::-1]
             else:
-                node.index = self._lower(node, tuple(indices))
+                indices: Any = tuple(
+                    [self.constant(x) if type(x) is float else x.index for x in node.operands]
+                )
+                if None in indices:
+                    waiting += node, *[x for x, index in zip(node.operands, indices) if index is None][::-1]
+                else:
+                    node.index = self._lower(node, indices)
         return number.index  # type: ignore[no-any-return]
 
     def _lower(self, node: Traced, operands: tuple[int, ...]) -> int:
@@ -118,11 +120,11 @@ class Program:
 
     def _dot(self, op: str, operands: tuple[int, ...]) -> int:
         """Terms that could be a row of a matrix product get a dot product of their own, weights first."""
-        if not operands:
-            return self.constant(0.0)
+        if len(operands) <= 4:
+            return self.apply(op, operands) if operands else self.constant(0.0)
         kinds, half = self.kinds, len(operands) // 2
         alike = defaultdict(list)
-        for a, b in zip(operands, operands[half:]) if half > 2 else ():
+        for a, b in zip(operands, operands[half:]):
             a, b = (b, a) if kinds[b] < COLUMN <= kinds[a] else (a, b)
             alike[(kinds[a], kinds[b]) if kinds[a] < COLUMN <= kinds[b] else None].append((a, b))
         rows = [alike.pop(kind) for kind, terms in list(alike.items()) if kind and len(terms) > 2]
@@ -164,7 +166,8 @@ class Program:
 
     def _append(self, instruction: Instruction, kind: int) -> int:
         self._size += (len(instruction.operands) + 1) // 2 or kind != CONSTANT
-        self.trace.require_size(self._size)
+        if self._size > self.trace.limit:
+            self.trace.require_size(self._size)
         self.instructions.append(instruction)
         self.kinds.append(kind)
         return len(self.instructions) - 1

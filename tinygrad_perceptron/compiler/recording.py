@@ -64,7 +64,7 @@ def record(
     watches: list[Watch] = []
     try:
         first = attempt()
-        if first.watch.holds():
+        if not first.watch.changes():
             return first
         # The function changed state that it reads. That is harmless in a cache or in scratch space.
         second = attempt()

@@ -48,15 +48,15 @@ class RowCode(Unwatched):
         self._kernels: dict[Hashable, Kernel] = {}
 
     def kernel(self, purpose: Purpose, careful: bool, one_row: bool = False) -> Kernel:
-        if (key := (purpose, careful, one_row)) not in self._kernels:
+        if (kernel := self._kernels.get(key := (purpose, careful, one_row))) is None:
             with self._program.trace.running():
                 widths = (self._widths[0], 0) if purpose == "map" else self._widths
                 lanes = 1 if one_row else simd_lanes()
-                self._kernels[key] = self._kernels.get(key) or Kernel(
+                kernel = self._kernels[key] = self._kernels.get(key) or Kernel(
                     self._program, self._outputs(purpose, careful), widths, lanes, careful,
                     packed=purpose == "mean and gradient",
                 )  # fmt: skip
-        return self._kernels[key]
+        return kernel
 
     def _outputs(self, purpose: Purpose, careful: bool) -> Outputs:
         program, results = self._program, self._results
@@ -140,7 +140,9 @@ class Rows(Unwatched):
 
     def mean_and_gradient(self, weights: Sequence[Any], rows: PackedRows) -> tuple[Floats, bool]:
         """The gradient with the mean after it, and whether they are defined. A gradient may be infinite."""
-        sums, fine = self._retry.run(self._sum_packed, weights, rows)
+        sums, fine = self._sum_packed(self._retry.careful, weights, rows)
+        if not fine:
+            sums, fine = self._retry.run(self._sum_packed, weights, rows)
         if fine or np.isnan(sums).any() or not np.isinf(sums[:-1]).any():
             return sums, fine
         return sums, math.isfinite(self.mean(weights, *rows.unpack()))

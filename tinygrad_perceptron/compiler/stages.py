@@ -13,11 +13,13 @@ from .matrix import (
     Block,
     Gather,
     MatrixProduct,
+    OuterProduct,
     Scatter,
     find_gathers,
     find_matrix_products,
     find_outer_products,
 )
+from .strips import writer_for
 from .part import PartWriter, scalar_code
 from .schedule import Part, needed_by, schedule
 
@@ -70,6 +72,8 @@ def emit_stages(emitter: Emitter, outputs: Outputs) -> Stages:
         *find_gathers(emitter, needed),
         *find_matrix_products(emitter, needed),
     ]
+    products: list[MatrixProduct | OuterProduct] = [*outer, *[x for x in loops if isinstance(x, MatrixProduct)]]
+    writers = {id(loop): partial(loop.emit, emitter) for loop in loops} | {id(p): writer_for(emitter, p) for p in products}
     looped = {index for loop in loops for index in loop.results}
     order = schedule(instructions, roots, looped)
     if len(order) > MAX_STRAIGHT_OPERATIONS:
@@ -91,9 +95,9 @@ def emit_stages(emitter: Emitter, outputs: Outputs) -> Stages:
         loops_in[stage_of[loop.results[0]]].append(loop)
     numbers = range(max(stage_of.values(), default=0) + 1)
     for number, parts in zip(numbers, emitter.parts([straight[n] for n in numbers], _BUDGET)):
-        plan += [(partial(loop.emit, emitter), True) for loop in loops_in[number]]
+        plan += [(writers[id(loop)], True) for loop in loops_in[number]]
         plan += [(partial(straight_stage, part), part.reusable) for part in parts]
-    plan += [(partial(product.emit, emitter), True) for product in outer]
+    plan += [(writers[id(product)], True) for product in outer]
     plan += [(partial(scatter.emit, emitter, aim_at=aim_at), True) for scatter in outputs.scatters]
 
     after, functions = scalar_code(emitter, straight[_AFTER]), []

@@ -59,7 +59,11 @@ def _is_finite(cells: Floats) -> bool:
     def check(start: int, stop: int) -> bool:
         return all(np.isfinite(cells[i : min(i + _PIECE, stop)]).all() for i in range(start, stop, _PIECE))
 
-    return all(in_parts(check, len(cells), len(cells)))
+    return (
+        bool(np.isfinite(cells).all())
+        if len(cells) <= _PIECE
+        else all(in_parts(check, len(cells), len(cells)))
+    )
 
 
 def require_same_rows(X: Floats, y: Floats, prefix: str = "") -> None:

@@ -84,7 +84,8 @@ class Traced(Arithmetic):
 
     @classmethod
     def record(cls, op: Op, operands: Sequence[Number]) -> Traced:
-        return next(x.trace for x in operands if isinstance(x, Traced)).apply(op, operands)
+        trace: Trace = current_trace.get() or _refuse_stale()
+        return trace.apply(op, operands)
 
     __add__, __radd__ = _operator(ops.ADD), _operator(ops.ADD, reflected=True)
     __mul__, __rmul__ = _operator(ops.MUL), _operator(ops.MUL, reflected=True)

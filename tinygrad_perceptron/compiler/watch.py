@@ -11,6 +11,7 @@ import gc
 import io
 import itertools
 import logging
+import math
 import operator
 import os
 import pickle
@@ -35,6 +36,7 @@ from ..autodiff.value import Value
 MAX_ITEMS = 10_000_000
 
 _MISSING = object()
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _PACKAGE = __name__.partition(".")[0]
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...), object, types.CodeType}
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
@@ -46,7 +48,16 @@ _PURE |= {"operator", "_operator", "functools", "_functools"}
 _READS_ALL_DATA = {"vars", "__dict__", "parameters", "asdict", "astuple", "format", "__match_args__"}
 _READS_ANY_NAME = {"getattr", "hasattr", "attrgetter", "methodcaller", "__getattribute__"}
 _ONLY_WRITES = {"append", "appendleft", "extend", "add"}
-_NOT_RUN_BY_A_CALL = {"__init__", "__post_init__", "__new__", "__repr__", "__del__", "__init_subclass__"}
+_NOT_RUN_BY_A_CALL = {
+    "__getstate__",
+    "__getnewargs__",
+    "__init__",
+    "__post_init__",
+    "__new__",
+    "__repr__",
+    "__del__",
+    "__init_subclass__",
+}
 
 
 class Unwatched:
@@ -57,7 +68,7 @@ class _Place(NamedTuple):
     """Something that held `seen`. `put` puts that back."""
 
     name: str
-    read: Callable[[], Any]
+    read: functools.partial[Any]
     seen: Any
     put: Callable[[Any], object] | None = None
 
@@ -68,22 +79,30 @@ class Watch(Unwatched):
         self.names, self.generators, self.results = walk.names, walk.generators, walk.results
         self.calls_libraries = walk.calls_libraries
         self._slots, self._contents, self._copies = walk.slots, walk.contents, walk.copies
-        self._readers, self._objects = [p.read for p in walk.slots], [p.seen for p in walk.slots]
-        self._collections = [place.read() for place in walk.contents]
-        self._lengths = [len(place.seen) for place in walk.contents]
-        self._items = [item for place in walk.contents for item in place.seen]
         self._alive = walk.seen  # so that no address is used again
 
-    def holds(self) -> bool:
-        """Each call pays for this, so the loops run in C."""
-        if not all(map(operator.is_, map(operator.call, self._readers), self._objects)):
-            return False
-        if self._collections and not (
-            list(map(len, self._collections)) == self._lengths
-            and all(map(operator.is_, itertools.chain.from_iterable(self._collections), self._items))
-        ):
-            return False
-        return not self._copies or all(place.read() == place.seen for place in self._copies)
+    @functools.cached_property
+    def holds(self) -> Callable[[], bool]:
+        """`not self.changes()`, written out with no loop, because every compiled call pays for it."""
+        objects: dict[str, Any] = {}
+
+        def name(x: Any) -> str:
+            objects[f"x{id(x)}"] = x
+            return f"x{id(x)}"
+
+        def call(read: Any) -> str:
+            return f"{name(read.func)}({', '.join(map(name, read.args))})"
+
+        tests = [f"{call(place.read)} is {name(place.seen)}" for place in self._slots]
+        tests += [f"{call(place.read)} == {name(place.seen)}" for place in self._copies]
+        if collections := [place.read() for place in self._contents]:
+            lengths, items = (
+                [len(p.seen) for p in self._contents],
+                [x for p in self._contents for x in p.seen],
+            )
+            tests.append(call(functools.partial(_hold_the_same, collections, lengths, items)))
+        holds: Callable[[], bool] = eval(f"lambda: {' and '.join(tests) or True}", objects)
+        return holds
 
     def changes(self) -> list[_Place]:
         changed = [place for place in self._slots if place.read() is not place.seen]
@@ -99,10 +118,14 @@ class Watch(Unwatched):
 
     def summary(self) -> list[Any]:
         """The state, leaving out which objects hold it."""
-        plain = [
-            repr(x) for x in self._objects + self._items if type(x) in _PLAIN or isinstance(x, np.generic)
-        ]
-        return [plain, self._lengths, [place.seen for place in self._copies]]
+        objects = [place.seen for place in self._slots] + [x for place in self._contents for x in place.seen]
+        plain = [repr(x) for x in objects if type(x) in _PLAIN or isinstance(x, np.generic)]
+        return [plain, [len(place.seen) for place in self._contents], [place.seen for place in self._copies]]
+
+
+def _hold_the_same(collections: list[Any], lengths: list[int], items: list[Any]) -> bool:
+    present = itertools.chain.from_iterable(collections)
+    return list(map(len, collections)) == lengths and all(map(operator.is_, present, items))
 
 
 class _Names(NamedTuple):
@@ -173,6 +196,11 @@ def _is_library(module_name: str | None) -> bool:
     return not any(_package_of(x) == _PACKAGE for x in list(vars(module).values()))
 
 
+def _is_foreign(kind: type) -> bool:
+    """A type written in C keeps its state out of sight, wherever it comes from."""
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE) or _is_library(kind.__module__)
+
+
 def _package_of(x: Any) -> str:
     if issubclass(type(x), types.ModuleType):
         return str(vars(x).get("__name__")).partition(".")[0]
@@ -194,7 +222,7 @@ class _Walk:
         self._attributes: set[str] = set()
         self._written: set[str] = set()
         self._values: list[Value] = []
-        self._guarded: set[tuple[int, str]] = set()
+        self._guarded: set[tuple[object, object]] = set()
         # Attributes that no code has named yet: the level at which each opens anyway, and how to follow it.
         self._unread: defaultdict[str, list[tuple[int, Callable[[], None]]]] = defaultdict(list)
         self._waiting: list[tuple[Any, str]] = [(f, getattr(f, "__name__", "f"))]
@@ -208,12 +236,13 @@ class _Walk:
 
     def _open_named_attributes(self) -> None:
         level = 2 if self.names & _READS_ANY_NAME else 1 if self.names & _READS_ALL_DATA else 0
-        for name, entries in list(self._unread.items()):
-            is_named, is_written = name in self._attributes, name in self._written
-            opened = [e for e in entries if is_named or (e[0] <= level and not is_written)]
-            self._unread[name] = [e for e in entries if not (is_named or (e[0] <= level and not is_written))]
-            for _, follow in opened:
-                follow()
+        for name in list(self._unread):
+            reach = math.inf if name in self._attributes else -1 if name in self._written else level
+            entries = self._unread.pop(name)
+            self._unread[name] = [entry for entry in entries if entry[0] > reach]
+            for opens_at, follow in entries:
+                if opens_at <= reach:
+                    follow()
 
     def _visit(self, x: Any, name: str) -> None:
         kind = type(x)
@@ -232,7 +261,7 @@ class _Walk:
         elif issubclass(kind, _GENERATORS):
             self.generators[name] = x
         elif x is os.environ or x is os.getenv:
-            self.copies.append(_Place("os.environ", os.environ.copy, os.environ.copy()))
+            self.copies.append(_Place("os.environ", functools.partial(os.environ.copy), os.environ.copy()))
         elif kind is np.ndarray:
             self._array(x, name)
         elif kind is types.FunctionType:
@@ -246,14 +275,16 @@ class _Walk:
         elif (parts := _parts_of(x)) is not None:
             self.names.add(getattr(x, "__name__", kind.__name__))
             self._waiting += [(part, name) for part in parts]
-        elif not _is_library(kind.__module__) or _package_of(x) == _PACKAGE or kind is types.SimpleNamespace:
+        elif not _is_foreign(kind) or _package_of(x) == _PACKAGE or kind is types.SimpleNamespace:
             self._instance(x, name)
         elif isinstance(x, Iterator) and not (isinstance(x, io.IOBase) and not x.closed and x.writable()):
             _refuse(name, "an iterator or an open file")
         elif not isinstance(x, io.IOBase):
             self._whole(x, name)
 
-    def _slot(self, name: str, read: Callable[[], Any], put: Callable[[Any], object] | None = None) -> None:
+    def _slot(
+        self, name: str, read: functools.partial[Any], put: Callable[[Any], object] | None = None
+    ) -> None:
         self.slots.append(_Place(name, read, seen := read(), put))
         self._waiting.append((seen, name))
 
@@ -304,6 +335,9 @@ class _Walk:
             self.copies.append(_Place(f"the attributes of {prefix[:-1]}", read, len(space)))
 
     def _class(self, kind: type, is_called: bool) -> None:
+        if (kind, is_called) in self._guarded:
+            return
+        self._guarded.add((kind, is_called))
         has_foreign_code = _has_foreign_base(kind)
         for base in kind.__mro__:
             if _is_library(base.__module__) and _package_of(base) != _PACKAGE:
@@ -393,7 +427,7 @@ def _has_foreign_base(kind: type) -> bool:
 def _parts_of(x: Any) -> list[Any] | None:
     """What a wrapper with no state of its own holds, or None for any other object."""
     if isinstance(x, functools.partial):
-        return [x.func, x.args, x.keywords]
+        return [x.func, x.args, x.keywords or None]
     if isinstance(x, property):
         return [x.fget]
     if isinstance(x, functools.cached_property | functools.partialmethod):
@@ -403,7 +437,7 @@ def _parts_of(x: Any) -> list[Any] | None:
     if isinstance(x, operator.attrgetter | operator.methodcaller):
         return []
     is_routine = (callable(x) and hasattr(x, "__name__")) or hasattr(type(x), "__get__")
-    if not (is_routine and _is_library(type(x).__module__)):
+    if not (is_routine and _is_foreign(type(x))):
         return None
     parts = [getattr(x, name, None) for name in ("__self__", "__func__", "__wrapped__")]
     functions = [part for part in gc.get_referents(x) if type(part) is types.FunctionType]
@@ -413,7 +447,7 @@ def _parts_of(x: Any) -> list[Any] | None:
 def _pickled(x: Any, inside: list[Any]) -> bytes:
     class Pickler(pickle.Pickler):
         def reducer_override(self, part: Any) -> Any:
-            is_ours = _package_of(part) == _PACKAGE or not _is_library(type(part).__module__)
+            is_ours = _package_of(part) == _PACKAGE or not _is_foreign(type(part))
             is_code = type(part) is types.FunctionType and not _is_library(part.__module__)
             if part is not x and (is_ours or is_code or isinstance(part, _GENERATORS + _NO_STATE[3:])):
                 inside.append(part)

@@ -1,1 +1,1 @@
-"""Perceptrons and their training. Start with perceptron.py: nothing here computes a derivative."""
+"""Models and their training. Start with perceptron.py: nothing here computes a derivative."""
