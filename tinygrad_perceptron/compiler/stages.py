@@ -13,15 +13,14 @@ from .matrix import (
     Block,
     Gather,
     MatrixProduct,
-    OuterProduct,
     Scatter,
     find_gathers,
     find_matrix_products,
     find_outer_products,
 )
-from .strips import writer_for
 from .part import PartWriter, scalar_code
 from .schedule import Part, needed_by, schedule
+from .strips import writer_for
 
 MAX_STRAIGHT_OPERATIONS = 300_000
 _BUDGET = 1500  # operations outside loops
@@ -68,12 +67,11 @@ def emit_stages(emitter: Emitter, outputs: Outputs) -> Stages:
 
     needed = needed_by(instructions, roots)
     emitter.house_tables(needed)
-    loops: list[MatrixProduct | Gather] = [
-        *find_gathers(emitter, needed),
-        *find_matrix_products(emitter, needed),
-    ]
-    products: list[MatrixProduct | OuterProduct] = [*outer, *[x for x in loops if isinstance(x, MatrixProduct)]]
-    writers = {id(loop): partial(loop.emit, emitter) for loop in loops} | {id(p): writer_for(emitter, p) for p in products}
+    gathers, products = find_gathers(emitter, needed), find_matrix_products(emitter, needed)
+    writers: dict[int, Callable[[Block], None]] = {id(loop): partial(loop.emit, emitter) for loop in gathers}
+    writers |= {id(loop): writer_for(emitter, loop) for loop in outer}
+    writers |= {id(loop): writer_for(emitter, loop) for loop in products}
+    loops: list[MatrixProduct | Gather] = [*gathers, *products]
     looped = {index for loop in loops for index in loop.results}
     order = schedule(instructions, roots, looped)
     if len(order) > MAX_STRAIGHT_OPERATIONS:

@@ -83,7 +83,9 @@ def _outer_product(emitter: Emitter, product: OuterProduct, block: Block) -> Non
     with code.loop(block.groups) as group, code.loop(n_rows) as j:
         places, row = block.places(group.index), block.shared.at(code.lookup(starts, j.index))
         for strips in _strips(code, len(product.cells[0])):
-            with code.loop(len(rights), carried=[row.at(start).load(lanes) for start, lanes in strips]) as use:
+            with code.loop(
+                len(rights), carried=[row.at(start).load(lanes) for start, lanes in strips]
+            ) as use:
                 left = places[left_place].at(code.lookup(lefts, use.index * n_rows + j.index)).load()
                 right = places[right_place].at(code.lookup(rights, use.index))
                 use.carried = [
