@@ -19,6 +19,13 @@ OPERATORS = {
     "pow": operator.pow,
     "neg": operator.neg,
     "abs": abs,
+    "mod": operator.mod,
+    "clip": lambda x: tp.clip(x, -1, 2),
+    "logsumexp": lambda x, y: tp.logsumexp([x, y]),
+    "softmax": lambda x, y: tp.softmax([x, y])[0],
+    "log_softmax": lambda x, y: tp.log_softmax([x, y])[0],
+    "cross_entropy": lambda x, y: tp.cross_entropy(0, logits=[x, y]),
+    "binary_cross_entropy": lambda x, target: tp.binary_cross_entropy(target, logits=x),
 }
 RENAMED = {"max": "maximum", "min": "minimum"}
 

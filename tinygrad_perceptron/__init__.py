@@ -8,20 +8,30 @@ from typing import TYPE_CHECKING
 
 from .autodiff.errors import DomainError, TraceError
 from .autodiff.floats import Constant
-from .autodiff.functions import dot, logsumexp, mean, softmax, take, total
+from .autodiff.functions import dot, log_softmax, logsumexp, mean, softmax, take, total
 from .autodiff.ops import (
+    acos,
+    asin,
     atan,
+    atan2,
+    clip,
     cos,
+    cosh,
     erf,
+    erfc,
     exp,
     expm1,
+    hypot,
     log,
     log1p,
+    log2,
+    log10,
     maximum,
     minimum,
     relu,
     sigmoid,
     sin,
+    sinh,
     softplus,
     sqrt,
     tan,
@@ -29,7 +39,9 @@ from .autodiff.ops import (
     where,
 )
 from .autodiff.primitive import primitive
-from .autodiff.transforms import grad, hessian, jacobian, value_and_grad
+from .autodiff.scan import scan
+from .autodiff.special import lgamma, log_normal_cdf
+from .autodiff.transforms import grad, hessian, inf_outside_domain, jacobian, value_and_grad
 from .autodiff.value import Value
 from .nn.losses import binary_cross_entropy, cross_entropy, hinge, mse
 from .nn.mlp import MLP
@@ -76,10 +88,12 @@ else:
 
 
 __all__ = [
-    "MLP", "SGD", "Adam", "Constant", "DomainError", "Module", "Perceptron", "TraceError", "Value",
-    "analytic_gradients", "animate", "assert_gradients", "atan", "binary_cross_entropy", "check_perceptron",
-    "compile_cost", "cos", "cross_entropy", "dot", "draw", "erf", "exp", "explain", "expm1", "fit", "grad",
-    "gradcheck", "hessian", "hinge", "jacobian", "jit", "load", "log", "log1p", "logsumexp", "maximum",
-    "mean", "minimum", "mse", "primitive", "relu", "save", "sigmoid", "sin", "softmax", "softplus", "sqrt",
-    "take", "tan", "tanh", "total", "value_and_grad", "where",
+    "Adam", "Constant", "DomainError", "MLP", "Module", "Perceptron", "SGD", "TraceError", "Value", "acos",
+    "analytic_gradients", "animate", "asin", "assert_gradients", "atan", "atan2", "binary_cross_entropy",
+    "check_perceptron", "clip", "compile_cost", "cos", "cosh", "cross_entropy", "dot", "draw", "erf",
+    "erfc", "exp", "explain", "expm1", "fit", "grad", "gradcheck", "hessian", "hinge", "hypot",
+    "inf_outside_domain", "jacobian", "jit", "lgamma", "load", "log", "log10", "log1p", "log2",
+    "log_normal_cdf", "log_softmax", "logsumexp", "maximum", "mean", "minimum", "mse", "primitive", "relu",
+    "save", "scan", "sigmoid", "sin", "sinh", "softmax", "softplus", "sqrt", "take", "tan", "tanh", "total",
+    "value_and_grad", "where",
 ]  # fmt: skip

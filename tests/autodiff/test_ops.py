@@ -79,7 +79,7 @@ def test_nan_passes_through(f):
         (lambda v: 1 / (1 + tp.exp(-v[0])), [-800], [0, 0]),
         (lambda v: tp.sqrt(v[0]), [0], [0, inf]),
         (lambda v: tp.sqrt(-v[0]), [0], [0, -inf]),
-        (lambda v: tp.relu(v[0]) + abs(v[0]) + tp.sqrt(v[0]) ** 2, [0], [0, 0]),
+        (lambda v: tp.relu(v[0]) + abs(v[0]) + tp.sqrt(v[0] ** 2), [0], [0, 0]),
         (lambda v: tp.maximum(*v) + 2 * tp.minimum(*v), [1, 1], [3, 1.5, 1.5]),
         (lambda v: tp.mean(v), [1, 2, 6, 7], [4, 0.25, 0.25, 0.25, 0.25]),
         (lambda v: tp.logsumexp(v), [1000, 1000], [1000 + math.log(2), 0.5, 0.5]),

@@ -148,6 +148,6 @@ def test_sums_of_products_compile_as_dot_does(layer):
         cost = tp.compile_cost(lambda W, x, _: tp.total([tp.tanh(z) for z in layer(W, x)]), np.eye(20))
         value, slopes = cost(np.full((10, 20), 0.5))
         assert (value, slopes[3, 4]) == pytest.approx((10 * math.tanh(0.5), (1 - math.tanh(0.5) ** 2) / 20))
-        return len(next(iter(cost._code.values()))._program.instructions)
+        return len(next(iter(cost._code.values())).trace.program.instructions)
 
     assert graph_size(layer) == graph_size(lambda W, x: [tp.dot(row, x) for row in W])

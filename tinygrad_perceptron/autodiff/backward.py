@@ -1,42 +1,39 @@
-"""The backward pass: put the graph in order, then apply the chain rule from the result to the leaves."""
+"""value.py's chain_rule, tuned. It is tested against that one, and leaves every NaN to it.
 
-from __future__ import annotations
+It keeps its adjoints and marks in the nodes, since dicts and tuples would take most of the time.
+"""
 
 import math
 import threading
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
-from .errors import bad_gradient, bad_result
+from .errors import DomainError
+from .packed import Packed
 
-if TYPE_CHECKING:
-    from .value import Value
+SomeValue = TypeVar("SomeValue", bound=Packed)
 
-# A pass keeps scratch numbers in the nodes, and threads may share nodes.
-_lock = threading.RLock()
-
-
-def backward(root: Value) -> None:
-    with _lock:
-        order, leaves = _backpropagate(root)
-        for leaf in leaves:
-            if leaf._adjoint != leaf._adjoint:  # a NaN anywhere ends up in a leaf
-                raise bad_gradient(gradients(root))
-            leaf._adjoint += leaf.grad
-        for node in order:
-            node.grad = node._adjoint
+lock = threading.RLock()  # threads may share nodes
 
 
-def gradients(root: Value) -> dict[Value, float]:
-    """∂root/∂node for every node, in topological order. It leaves .grad alone, and a NaN in place."""
-    with _lock:
-        return {node: node._adjoint for node in _backpropagate(root)[0]}
+def backward(root: Packed) -> bool:
+    """Whether it could set the gradients. If not, it has changed none."""
+    order, leaves = _backpropagate(root)
+    for leaf in leaves:
+        leaf._adjoint += leaf.grad
+    for node in order:
+        node.grad = node._adjoint
+    return bool(order)
 
 
-def topological_order(*roots: Value) -> list[Value]:
+def adjoints(root: SomeValue) -> dict[SomeValue, float]:
+    return {node: node._adjoint for node in _backpropagate(root)[0]}
+
+
+def topological_order(*roots: SomeValue) -> list[SomeValue]:
     """Every node under the roots, each after its operands. The backward pass takes them in reverse."""
-    with _lock:
+    with lock:
         done = object()  # a new mark each time, so an interrupted pass leaves nothing to clean up
-        order: list[Value] = []
+        order: list[SomeValue] = []
         waiting = list(roots)
         while waiting:
             node = waiting.pop()
@@ -59,10 +56,10 @@ def topological_order(*roots: Value) -> list[Value]:
         return order
 
 
-def _unfinished_operands(node: Value, done: object, order: list[Value]) -> list[Value]:
+def _unfinished_operands(node: Packed, done: object, order: list[Any]) -> list[Any]:
     """Leaves at the front, such as a neuron's weights, go straight into the order."""
     kind = type(node)
-    unfinished: list[Value] = []
+    unfinished: list[Packed] = []
     for x in node._many[0]:  # type: ignore[index]
         if type(x) is kind and x._mark is not done:
             if x.rule is not None or unfinished:
@@ -74,35 +71,36 @@ def _unfinished_operands(node: Value, done: object, order: list[Value]) -> list[
     return unfinished
 
 
-def _backpropagate(root: Value) -> tuple[list[Value], list[Value]]:
-    """Leave ∂root/∂node in every node's _adjoint. Returns all the nodes, and the leaves among them."""
+def _backpropagate(root: SomeValue) -> tuple[list[SomeValue], list[SomeValue]]:
+    """Leave ∂root/∂node in each _adjoint. Returns the nodes and the leaves, or none if there is trouble."""
     if not math.isfinite(root._data):
-        raise bad_result(root)
+        return [], []
     order, leaves = topological_order(root), []
     root._adjoint, kind = 1.0, type(root)
-
-    # The chain rule: each operand gains the node's adjoint times the local slope, so
-    # ∂root/∂operand = Σ ∂root/∂node · ∂node/∂operand. Skipping zeros lets them win over inf and NaN.
-    for node in reversed(order):
-        op, adjoint = node.rule, node._adjoint
-        if op is None:
-            leaves.append(node)
-            continue
-        if adjoint == 0.0:
-            continue
-        slopes = op.slopes
-        if node._many is not None:
-            operands, inputs = node._many
-            for operand, slope in zip(operands, slopes(*inputs)):
-                if type(operand) is kind and slope != 0.0:
-                    operand._adjoint += adjoint * slope
-        elif node._right_data is None:
-            if (slope := slopes(node._left_data)) != 0.0:
-                node._left._adjoint += adjoint * slope  # type: ignore[union-attr]
-        else:
-            left_slope, right_slope = slopes(node._left_data, node._right_data)
-            if node._left is not None and left_slope != 0.0:
-                node._left._adjoint += adjoint * left_slope
-            if node._right is not None and right_slope != 0.0:
-                node._right._adjoint += adjoint * right_slope
+    try:
+        for node in reversed(order):
+            op, adjoint = node.rule, node._adjoint
+            if op is None:
+                if adjoint != adjoint:  # a NaN anywhere ends up in a leaf
+                    return [], []
+                leaves.append(node)
+            elif node._many is not None:
+                if adjoint == 0.0 and op.is_sum:  # as behind a silent ReLU
+                    continue
+                operands, inputs = node._many
+                for operand, slope in zip(operands, op.slopes(*inputs)):
+                    if type(operand) is kind:
+                        operand._adjoint += adjoint * slope
+            elif node._right_data is None:
+                slopes = op.slopes
+                node._left._adjoint += adjoint * slopes(node._left_data)
+            else:
+                slopes = op.slopes
+                left_slope, right_slope = slopes(node._left_data, node._right_data)
+                if node._left is not None:
+                    node._left._adjoint += adjoint * left_slope
+                if node._right is not None:
+                    node._right._adjoint += adjoint * right_slope
+    except DomainError:  # from the slopes of compiled code
+        return [], []
     return order, leaves

@@ -1,15 +1,12 @@
 """The library's exceptions, and the search for the op where a NaN or an infinity began."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any
 
-from .op import Node
-
-if TYPE_CHECKING:
-    from .value import Value
+from .op import Node, UnaryOp
+from .packed import Packed
 
 
 class DomainError(ArithmeticError):
@@ -20,7 +17,16 @@ class TraceError(TypeError):
     """Code needs a number's value where only its formula is known."""
 
 
-def describe(node: Value) -> str:
+class AfterStep(UnaryOp):
+    """Marks a number that left a step of scan when it was not finite, so that an error can name the step."""
+
+    __slots__ = ()
+
+    def __init__(self, step: int) -> None:
+        super().__init__(f"step {step} of scan", lambda x: x, lambda x: 1.0)
+
+
+def describe(node: Packed) -> str:
     """The node as it was computed, such as `z = log(x = -2.0)`."""
     if node.rule is None:
         return _with_label(node, repr(node.data))
@@ -36,9 +42,9 @@ def _with_label(number: object, text: str) -> str:
     return f"{label} = {text}" if label else text
 
 
-def bad_result(root: Value) -> DomainError:
+def bad_result(root: Packed) -> DomainError:
     """Walk from a result that is not finite back to where the trouble began."""
-    node = root
+    node, place = root, ""
     while True:
         suspects = [
             (bool(slope), math.isnan(x), position)  # a branch that was not taken has slope 0
@@ -46,9 +52,9 @@ def bad_result(root: Value) -> DomainError:
             if not math.isfinite(x)
         ]
         source = node.operands[max(suspects)[2]] if suspects else None
-        if not isinstance(source, Node):
+        if not isinstance(source, Packed):
             break
-        node = source  # type: ignore[assignment]
+        node, place = source, f"in {node.op}, " if isinstance(node.rule, AfterStep) else place
 
     if node.rule is None:
         cause = f"the leaf {describe(node)} was not finite"
@@ -57,16 +63,16 @@ def bad_result(root: Value) -> DomainError:
     elif math.isnan(node.data):
         cause = f"{describe(node)} is undefined"
     else:
-        at_pole = node.op == "log1p" or 0.0 in node.inputs
+        at_pole = math.isfinite(node.rule.forward(*[x + 1e-9 * (abs(x) or 1.0) for x in node.inputs]))
         cause = f"{describe(node)} {'is' if at_pole else 'overflows to'} {node.data}"
-    return DomainError(f"cannot differentiate {_with_label(root, repr(root.data))}: {cause}")
+    return DomainError(f"cannot differentiate {_with_label(root, repr(root.data))}: {place}{cause}")
 
 
-def bad_gradient(adjoints: dict[Value, float]) -> DomainError:
+def bad_gradient(adjoints: Mapping[Any, float]) -> DomainError:
     """Find the first node of the backward pass at which a NaN appeared."""
-    infinite_from: dict[Node, Value] = {}
+    infinite_from: dict[Node, Packed] = {}
     signs: defaultdict[Node, set[float]] = defaultdict(set)
-    for node, adjoint in reversed(adjoints.items()):
+    for node, adjoint in reversed(list(adjoints.items())):
         for operand, slope in zip(node.operands, node.slopes) if adjoint else ():
             if not isinstance(operand, Node) or not slope:
                 continue
@@ -80,10 +86,25 @@ def bad_gradient(adjoints: dict[Value, float]) -> DomainError:
                         f"the gradient is NaN: it becomes infinite at {describe(origin)}, and then"
                         f" +inf meets -inf in {describe(node)}"
                     )
-    return DomainError("the gradient is NaN")
+    return DomainError(f"the gradient is NaN{_steepest(adjoints)}")
 
 
-def _missing_slope(node: Value) -> str:
+def _steepest(adjoints: Mapping[Any, float]) -> str:
+    """The first op on a way to a NaN whose slope is not finite."""
+    affected = set()
+    for node, adjoint in adjoints.items():
+        if adjoint != adjoint or any(isinstance(x, Node) and x in affected for x in node.operands):
+            affected.add(node)
+        for operand, slope in zip(node.operands, node.slopes):
+            if isinstance(operand, Node) and operand in affected and not math.isfinite(slope):
+                return (
+                    f": the slope of {describe(node)} is {slope}, and the chain rule multiplies it by 0, which"
+                    " does not give the derivative here. Simplify the formula, or step off this point"
+                )
+    return ""
+
+
+def _missing_slope(node: Packed) -> str:
     if node.op == "pow" and node.inputs[0] < 0 and isinstance(node.operands[1], Node):
         return (
             f"{describe(node)} has no slope by its exponent, since the base is negative."

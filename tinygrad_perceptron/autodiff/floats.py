@@ -41,6 +41,11 @@ def to_operand(x: Any) -> float:
     return x if type(x) is Constant else to_float(x)
 
 
+def times(a: float, b: float) -> float:
+    """a · b, where an exact 0 wins over inf and NaN: a branch that was not taken must add nothing."""
+    return a * b if a and b else 0.0
+
+
 def divide(a: Any, b: Any) -> Any:
     """a / b, for floats and graph numbers alike."""
     try:
@@ -61,13 +66,13 @@ def power(a: Any, b: Any) -> Any:
 
 
 def ieee(function: Callable[[float], float], pole: float = nan) -> Callable[[float], float]:
-    """Make a `math` function give +inf on overflow, -inf at its pole and NaN outside its domain."""
+    """Make a `math` function give inf on overflow, -inf at its pole and NaN outside its domain."""
 
     def total_function(x: float) -> float:
         try:
             return function(x)
         except OverflowError:
-            return inf
+            return math.copysign(inf, function(math.copysign(1.0, x)))
         except ValueError:
             return -inf if x == pole else nan
 

@@ -1,22 +1,17 @@
 """Taking an argument apart into its numbers, and putting other numbers back in the same form."""
 
 import struct
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
+from .arrays import as_array, is_array
 from .floats import is_number, to_float
 from .op import Node, Number
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-
-def is_array(x: object) -> bool:
-    # If nobody has loaded NumPy, x is not an array.
-    return isinstance(x, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def is_sequence(x: object) -> bool:
@@ -67,7 +62,7 @@ def _rebuild(form: Any, items: Iterator[Any]) -> Any:
     if isinstance(form, Mapping):
         return {key: _rebuild(part, items) for key, part in form.items()}
     if is_array(form):
-        array = sys.modules["numpy"].array([next(items) for _ in range(form.size)])
+        array = as_array([next(items) for _ in range(form.size)])
         return array.reshape(form.shape + array.shape[1:])
     return sequence_of(type(form), [_rebuild(part, items) for part in form])
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, overload
 
+from .arrays import UFUNCS, apply_ufunc, elementwise, holds_numbers
 from .floats import to_float
 
 # A float or a Node. Code written for a Number runs eagerly, builds a graph, or is compiled.
@@ -40,6 +41,23 @@ class Node:
     def apply(self, op: Op) -> Self:
         return self.record(op, (self,))
 
+    def __pos__(self) -> Self:
+        return self
+
+    conjugate = __pos__  # np.std asks for it
+    __array_ufunc__ = apply_ufunc
+
+    if TYPE_CHECKING:  # ops.py and function(), below, add these
+
+        def _unary(self) -> Self: ...
+        def _binary(self, other: Number) -> Self: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _binary
+        __pow__ = __rpow__ = __mod__ = __rmod__ = _binary
+        __neg__ = __abs__ = relu = sigmoid = softplus = tanh = sinh = cosh = _unary
+        exp = expm1 = log = log1p = log2 = log10 = sqrt = _unary
+        sin = cos = tan = asin = acos = atan = erf = erfc = lgamma = log_normal_cdf = _unary
+
 
 class Op:
     """A formula and its slopes.
@@ -53,14 +71,19 @@ class Op:
 
     __slots__ = ("compiled", "forward", "name", "slopes")
 
+    is_sum = False  # its slopes are its own operands, or 1
+
     def __init__(self, name: str, forward: Formula, slopes: Formula, compiled: Formula | str = "") -> None:
         self.name, self.forward, self.slopes, self.compiled = name, forward, slopes, compiled or forward
 
     def __call__(self, /, *operands: Number) -> Number:
         recorder: type[Node] | None = None
         for kind in set(map(type, operands)):
-            if issubclass(kind, Node) and (recorder is None or kind.rank > recorder.rank):
-                recorder = kind
+            if issubclass(kind, Node):
+                if recorder is None or kind.rank > recorder.rank:
+                    recorder = kind
+            elif kind is not float and not self.is_sum and holds_numbers(kind):
+                return elementwise(self, operands)
         return recorder.record(self, operands) if recorder else self.forward(*map(to_float, operands))
 
     def slopes_at(self, operands: Sequence[Number]) -> Sequence[Number]:
@@ -71,9 +94,11 @@ class Op:
     def __reduce__(self) -> tuple[Any, ...]:
         from pkgutil import resolve_name
 
-        home = f"{__package__}.ops"  # a built-in op pickles as its name there
-        variable = next(name for name, op in vars(resolve_name(home)).items() if op is self)
-        return resolve_name, (f"{home}:{variable}",)
+        homes = f"{__package__}.ops", f"{__package__}.special"  # a built-in op pickles as its name there
+        places = [
+            (home, name) for home in homes for name, op in vars(resolve_name(home)).items() if op is self
+        ]
+        return resolve_name, (":".join(places[0]),)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # ops are told apart by identity
@@ -91,10 +116,49 @@ class UnaryOp(Op):
     def __call__(self, x: SomeNode, /) -> SomeNode: ...
     @overload
     def __call__(self, x: float, /) -> float: ...
+    @overload
+    def __call__(self, x: Any, /) -> Any: ...
     def __call__(self, x: Number, /) -> Number:
         if type(x) is float:
             return self.forward(x)
-        return x.apply(self) if isinstance(x, Node) else self.forward(to_float(x))
+        if isinstance(x, Node):
+            return x.apply(self)
+        return elementwise(self, (x,)) if holds_numbers(type(x)) else self.forward(to_float(x))
 
     def slopes_at(self, operands: Sequence[Number]) -> Sequence[Number]:
         return (self.slopes(*operands),)
+
+
+class Sum(Op):
+    """An op of any number of operands that adds them, or their products."""
+
+    __slots__ = ()
+    is_sum = True
+
+
+def function(
+    name: str, forward: Formula, slope: Formula, compiled: Formula | str = "", also: str = ""
+) -> UnaryOp:
+    """A UnaryOp that is a method of every node too, and that NumPy knows by its name, or as `also`."""
+    op = UnaryOp(name, forward, slope, compiled)
+    for alias in {name, also or name}:
+        setattr(Node, alias, lambda self: self.apply(op))
+        UFUNCS[alias] = op
+    return op
+
+
+def select(test: Number, a: Number, b: Number) -> Number:
+    """`a if test else b` for use inside rules, where a traced test has no truth value yet."""
+    if type(test) is bool:
+        return a if test else b
+    return where(test, a, b)
+
+
+def shares(first_wins: Number, tie: Number = False) -> tuple[Number, Number]:
+    """The slopes of a choice between two operands."""
+    share = select(tie, 0.5, select(first_wins, 1.0, 0.0))
+    return share, 1 - share
+
+
+# The branch that is not taken has slope 0, so it adds nothing to a gradient even if it is NaN.
+where = Op("where", lambda test, a, b: a if test else b, lambda test, a, b: (0.0, *shares(test != 0)), NATIVE)

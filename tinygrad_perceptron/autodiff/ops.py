@@ -1,50 +1,43 @@
-"""The ops, each as Op(name, forward, slopes): a formula, and its derivative by each operand.
+"""The ops beyond value.py's first few. Each is a name, a formula, and its slope by each operand.
 
 A slope is written with other ops, so it works on floats, on Values and in the compiler alike.
 """
 
 import math
 import operator
+from typing import Any
 
-from .floats import divide, ieee, power
-from .op import NATIVE, Number, Op, UnaryOp
-
-# Arithmetic
+from .arrays import UFUNCS
+from .floats import divide, ieee, is_number, power, times
+from .op import NATIVE, Node, Number, Op, Sum, UnaryOp, function, shares
+from .op import select as select
+from .op import where as where
+from .packed import Operator, operators
+from .value import ADD as ADD
+from .value import DIV as DIV
+from .value import MUL as MUL
+from .value import SUB as SUB
+from .value import Value
+from .value import exp as exp
+from .value import sigmoid as sigmoid
 
 identity = UnaryOp("identity", lambda x: x, lambda x: 1.0)
-NEG = UnaryOp("neg", operator.neg, lambda x: -1.0, NATIVE)
-ADD = Op("add", operator.add, lambda a, b: (1.0, 1.0), NATIVE)
-SUB = Op("sub", operator.sub, lambda a, b: (1.0, -1.0), NATIVE)
-MUL = Op("mul", operator.mul, lambda a, b: (b, a), NATIVE)
-DIV = Op(
-    "div", divide, lambda a, b: (divide(1.0, b), -divide(divide(a, b), b)), NATIVE
-)  # b * b could overflow
+NEG = function("neg", operator.neg, lambda x: -1.0, NATIVE, also="__neg__")
 
-# Choices
+# Choices. Each passes a NaN on: a != a only for NaN.
 
-
-def select(test: Number, a: Number, b: Number) -> Number:
-    """`a if test else b` for use inside rules, where a traced test has no truth value yet."""
-    if type(test) is bool:
-        return a if test else b
-    return where(test, a, b)
+maximum = Op("maximum", lambda a, b: select((a > b) | (a != a), a, b), lambda a, b: shares(a > b, a == b))
+minimum = Op("minimum", lambda a, b: select((a < b) | (a != a), a, b), lambda a, b: shares(a < b, a == b))
+relu = function("relu", lambda x: select(x <= 0.0, 0.0, x), lambda x: select(x > 0.0, 1.0, 0.0))
+ABS = function("abs", abs, lambda x: select(x > 0.0, 1.0, select(x < 0.0, -1.0, 0.0)), NATIVE, "__abs__")
 
 
-def _shares(first_wins: Number, tie: Number = False) -> tuple[Number, Number]:
-    share = select(tie, 0.5, select(first_wins, 1.0, 0.0))
-    return share, 1 - share
+def _clip_slopes(x: Number, low: Number, high: Number) -> tuple[Number, ...]:
+    (by_x, by_low), (kept, by_high) = maximum.slopes(x, low), minimum.slopes(maximum(x, low), high)
+    return by_x * kept, by_low * kept, by_high
 
 
-# The branch that is not taken has slope 0, so it adds nothing to a gradient even if it is NaN.
-where = Op(
-    "where", lambda test, a, b: a if test else b, lambda test, a, b: (0.0, *_shares(test != 0)), NATIVE
-)
-
-# Each passes a NaN on: a != a only for NaN.
-maximum = Op("maximum", lambda a, b: select((a > b) | (a != a), a, b), lambda a, b: _shares(a > b, a == b))
-minimum = Op("minimum", lambda a, b: select((a < b) | (a != a), a, b), lambda a, b: _shares(a < b, a == b))
-relu = UnaryOp("relu", lambda x: select(x <= 0.0, 0.0, x), lambda x: select(x > 0.0, 1.0, 0.0))
-ABS = UnaryOp("abs", abs, lambda x: select(x > 0.0, 1.0, select(x < 0.0, -1.0, 0.0)), NATIVE)
+clip = Op("clip", lambda x, low, high: minimum(maximum(x, low), high), _clip_slopes)
 
 # Sums. The operands of DOT and CHAIN are two lists of equal length, end to end.
 
@@ -60,16 +53,16 @@ def _dot(*operands: float) -> float:
 
 
 def _chain(*operands: float) -> float:
-    return sum((a * b for a, b in zip(operands, operands[len(operands) // 2 :]) if a and b), 0.0)
+    return sum(map(times, operands, operands[len(operands) // 2 :]), 0.0)
 
 
 def _total_as_dot(*xs: Number) -> Number:
     return DOT(*xs, *[1.0] * len(xs))
 
 
-TOTAL = Op("total", lambda *xs: sum(xs, 0.0), lambda *xs: (1.0,) * len(xs), _total_as_dot)
-DOT = Op("dot", _dot, _swap_halves, NATIVE)
-CHAIN = Op("chain", _chain, _swap_halves, NATIVE)  # the chain rule's dot: an exact zero wins over inf or NaN
+TOTAL = Sum("total", lambda *xs: sum(xs, 0.0), lambda *xs: (1.0,) * len(xs), _total_as_dot)
+DOT = Sum("dot", _dot, _swap_halves, NATIVE)
+CHAIN = Sum("chain", _chain, _swap_halves, NATIVE)  # the chain rule's dot: an exact 0 wins over inf or NaN
 
 # Powers
 
@@ -105,25 +98,58 @@ def power_op(exponent: object) -> Op:
     return SQUARE if exponent == 2 else CONSTANT_POW
 
 
+# Remainders, with the sign of the divisor as in Python
+
+
+def _mod_by_fmod(a: Number, b: Number) -> Number:
+    rest = FMOD(a, b)  # C's remainder has the sign of a
+    return where(rest == 0.0, where(b < 0.0, -0.0, 0.0), where((rest < 0.0) != (b < 0.0), rest + b, rest))
+
+
+FMOD = Op("fmod", lambda a, b: math.copysign(MOD(abs(a), abs(b)), a), tuple, NATIVE)  # never differentiated
+MOD: Op = Op("mod", lambda a, b: a % b if b else math.nan, lambda a, b: (1.0, -QUOTIENT(a, b)), _mod_by_fmod)
+QUOTIENT: Op = Op("quotient", lambda a, b: divide(a - MOD(a, b), b), lambda a, b: (0.0, 0.0))
+
 # Elementary functions. Adding 0.0 makes −0.0 positive, so that the slopes of log and sqrt at 0 are +inf.
 
-exp: UnaryOp = UnaryOp("exp", ieee(math.exp), lambda x: exp(x), NATIVE)
-expm1 = UnaryOp("expm1", ieee(math.expm1), lambda x: exp(x), NATIVE)
-log: UnaryOp = UnaryOp("log", ieee(math.log, pole=0.0), lambda x: divide(1.0, x + 0.0), NATIVE)
-log1p = UnaryOp("log1p", ieee(math.log1p, pole=-1.0), lambda x: divide(1.0, 1.0 + x), NATIVE)
-sqrt: UnaryOp = UnaryOp("sqrt", ieee(math.sqrt), lambda x: divide(0.5, sqrt(x) + 0.0), NATIVE)
-sin: UnaryOp = UnaryOp("sin", ieee(math.sin), lambda x: cos(x), NATIVE)
-cos: UnaryOp = UnaryOp("cos", ieee(math.cos), lambda x: -sin(x), NATIVE)
-tan: UnaryOp = UnaryOp("tan", ieee(math.tan), lambda x: 1.0 + tan(x) ** 2, NATIVE)
-atan = UnaryOp("atan", math.atan, lambda x: 1.0 / (1.0 + x * x), NATIVE)
-erf = UnaryOp("erf", math.erf, lambda x: 2.0 / math.sqrt(math.pi) * exp(-(x * x)), NATIVE)
 
-# Squashing functions. The textbook slopes s(1 − s) and 1 − t² cancel to 0 in the tails; these do not.
+def _logarithm(name: str, base: float) -> UnaryOp:
+    scale = 1 / math.log(base)
+    return function(name, ieee(getattr(math, name), pole=0.0), lambda x: divide(scale, x + 0.0), NATIVE)
 
 
-def _sigmoid(x: Number) -> Number:
-    small = exp(-abs(x))  # cannot overflow, and compiled code shares it between σ(x) and σ(−x)
-    return select(x < 0.0, small, 1.0) / (1.0 + small)
+def _asin_slope(x: Number) -> Number:
+    return divide(1.0, sqrt(select(abs(x) < 0.5, 1.0 - x * x, (1.0 - x) * (1.0 + x))))
+
+
+def _hypot_slopes(a: Number, b: Number) -> list[Number]:
+    length = hypot(a, b)  # at the origin the slopes are 0, as for abs, but curvature must not be lost there
+    return [select(length == 0.0, CHAIN(x, divide(1.0, length)), divide(x, length)) for x in (a, b)]
+
+
+def _atan2_slopes(y: Number, x: Number) -> list[Number]:
+    length = hypot(y, x)  # its square could overflow
+    return [divide(divide(side, length), length) for side in (x, -y)]
+
+
+expm1 = function("expm1", ieee(math.expm1), lambda x: exp(x), NATIVE)
+log, log2, log10 = _logarithm("log", math.e), _logarithm("log2", 2), _logarithm("log10", 10)
+log1p = function("log1p", ieee(math.log1p, pole=-1.0), lambda x: divide(1.0, 1.0 + x), NATIVE)
+sqrt: UnaryOp = function("sqrt", ieee(math.sqrt), lambda x: divide(0.5, sqrt(x) + 0.0), NATIVE)
+hypot: Op = Op("hypot", math.hypot, _hypot_slopes, NATIVE)
+sin: UnaryOp = function("sin", ieee(math.sin), lambda x: cos(x), NATIVE)
+cos: UnaryOp = function("cos", ieee(math.cos), lambda x: -sin(x), NATIVE)
+tan: UnaryOp = function("tan", ieee(math.tan), lambda x: 1.0 + tan(x) ** 2, NATIVE)
+asin = function("asin", ieee(math.asin), _asin_slope, NATIVE, also="arcsin")
+acos = function("acos", ieee(math.acos), lambda x: -_asin_slope(x), NATIVE, also="arccos")
+atan = function("atan", math.atan, lambda x: 1.0 / (1.0 + x * x), NATIVE, also="arctan")
+atan2 = Op("atan2", math.atan2, _atan2_slopes, NATIVE)
+sinh: UnaryOp = function("sinh", ieee(math.sinh), lambda x: cosh(x), NATIVE)
+cosh: UnaryOp = function("cosh", ieee(math.cosh), lambda x: sinh(x), NATIVE)
+erf = function("erf", math.erf, lambda x: 2.0 / math.sqrt(math.pi) * exp(-(x * x)), NATIVE)
+erfc = function("erfc", math.erfc, lambda x: -erf.slopes(x), NATIVE)
+
+# Squashing functions. The textbook slope 1 − t² cancels to 0 in the tails; sech² does not.
 
 
 def _tanh(x: Number) -> Number:
@@ -138,9 +164,8 @@ def _sech_squared(x: Number) -> Number:
     return select(grown == math.inf, 0.0, 4.0 * share * (1.0 - share))
 
 
-sigmoid: UnaryOp = UnaryOp("sigmoid", _sigmoid, lambda x: sigmoid(x) * sigmoid(-x))
-softplus = UnaryOp("softplus", lambda x: relu(x) + log1p(exp(-abs(x))), lambda x: sigmoid(x))
-tanh: UnaryOp = UnaryOp("tanh", math.tanh, lambda x: SECH_SQUARED(x), _tanh)
+softplus = function("softplus", lambda x: relu(x) + log1p(exp(-abs(x))), lambda x: sigmoid(x))
+tanh: UnaryOp = function("tanh", math.tanh, lambda x: SECH_SQUARED(x), _tanh)
 SECH_SQUARED: UnaryOp = UnaryOp("sech²", _sech_squared, lambda x: -2.0 * tanh(x) * SECH_SQUARED(x))
 
 # The other activations. Each passes a NaN on.
@@ -152,3 +177,33 @@ hard_tanh = UnaryOp(
 )
 leaky_relu = UnaryOp("leaky_relu", lambda x: select(x > 0, x, 0.01 * x), lambda x: select(x > 0, 1.0, 0.01))
 elu = UnaryOp("elu", lambda x: select(x > 0.0, x, expm1(x)), lambda x: select(x > 0.0, 1.0, exp(x)))
+
+# Python's operators and NumPy's functions, for every kind of node. Value has a shorter road for the busy ones.
+
+
+def _operator(op: Op | None, reflected: bool) -> Operator[Any]:
+    def method(self: Node, other: Number) -> Any:
+        if not (isinstance(other, Node) or is_number(other)):
+            return NotImplemented  # an array gets its turn; anything else becomes Python's TypeError
+        a, b = (other, self) if reflected else (self, other)
+        return (op or power_op(b))(a, b)
+
+    return method
+
+
+def _value_power(self: Value, exponent: Number) -> Any:
+    if type(exponent) is int and exponent == 2:  # by far the most common
+        return _square(self, 2.0)
+    return _POWERS[power_op(exponent)](self, exponent)
+
+
+_POWERS = {op: operators(op)[0] for op in (POW, CONSTANT_POW, SQUARE)}
+_square = _POWERS[SQUARE]
+Value.__pow__ = _value_power  # type: ignore[method-assign, assignment]
+for _name, _op in {"add": ADD, "sub": SUB, "mul": MUL, "truediv": DIV, "mod": MOD, "pow": None}.items():
+    setattr(Node, f"__{_name}__", _operator(_op, reflected=False))
+    setattr(Node, f"__r{_name}__", _operator(_op, reflected=True))
+for _name, _op in {"hypot": hypot, "arctan2": atan2}.items():
+    setattr(Node, _name, _operator(_op, reflected=False))  # how NumPy calls them in a plain object array
+    UFUNCS[_name] = _op
+UFUNCS.update(maximum=maximum, minimum=minimum, clip=clip, where=where, fabs=ABS)

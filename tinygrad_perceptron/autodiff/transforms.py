@@ -3,22 +3,31 @@
 Each result is called as g(x, *args) and differentiates by x, as SciPy expects.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from . import ops
-from .backward import gradients, topological_order
-from .errors import bad_gradient, bad_result
-from .forms import flatten, is_array, rebuild
-from .op import Node, Number, Op, current_trace
-from .sweep import derivatives, graph_order
-from .value import Value, clock
+from .arrays import as_array, is_array
+from .backward import topological_order
+from .errors import DomainError, bad_gradient, bad_result
+from .forms import flatten, rebuild
+from .op import Node, Number, Op, UnaryOp, current_trace
+from .packed import clock
+from .sweep import derivatives, slopes_as_graph
+from .value import Value, among, gradients, graph_order
 
 # Compiled code cannot raise, so this asks it to watch its operands and hand over if one is not finite.
 CHECKED = Op("checked", lambda slope, value: slope, lambda slope, value: (1.0, 0.0))
+VARIED = UnaryOp(
+    "varied", lambda x: x, lambda x: 1.0
+)  # tells compiled code which numbers limits.py would nudge
+
+# Finding the op that left its domain takes an eager run, which is wasted if nobody reads the message.
+wants_reasons: ContextVar[bool] = ContextVar("wants_reasons", default=True)
 
 
 def value_and_grad(f: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
@@ -41,6 +50,21 @@ def hessian(f: Callable[..., Any]) -> Callable[..., Any]:
     return jacobian(grad(f))
 
 
+def inf_outside_domain(g: Callable[..., tuple[Any, Any]]) -> Callable[..., tuple[Any, Any]]:
+    """g gives a value and a gradient. Where it raises DomainError, the result gives inf and NaNs instead."""
+    return partial(_inf_outside_domain, g)
+
+
+def _inf_outside_domain(g: Callable[..., tuple[Any, Any]], x: Any, *args: Any) -> tuple[Any, Any]:
+    token = wants_reasons.set(False)
+    try:
+        return g(x, *args)
+    except DomainError:
+        return math.inf, rebuild(x, itertools.repeat(math.nan))
+    finally:
+        wants_reasons.reset(token)
+
+
 def _value_and_grad(f: Callable[..., Any], x: Any, *args: Any) -> tuple[Any, Any]:
     _, values, rows = _differentiate(f, x, args)
     if len(values) != 1:
@@ -56,7 +80,7 @@ def _jacobian(f: Callable[..., Any], x: Any, *args: Any) -> Any:
     result, _, rows = _differentiate(f, x, args)
     table = rebuild(result, [rebuild(x, row) for row in rows])
     if is_array(x) and isinstance(table, list | tuple):  # SciPy wants one 2-D array
-        return x.__array_namespace__().asarray(table)
+        return as_array(list(table))
     return table
 
 
@@ -73,38 +97,58 @@ def _differentiate(
 
     trace = current_trace.get()
     if trace and any(map(trace.may_change, [*numbers, *outputs])):
+        trace.require_size(len(outputs) * len(inputs))
         outputs, inputs = trace.finished(outputs), trace.finished(inputs)
+        for node in inputs:
+            node.rule, trace.has_derivatives = VARIED, True
         rows = derivatives(outputs, inputs)
-        return result, outputs, [[CHECKED(d, output) for d in row] for output, row in zip(outputs, rows)]
+        # A plain number needs no check, but one in each row must ask for its output's.
+        checked = [
+            [CHECKED(d, output) if isinstance(d, Node) or i == 0 else d for i, d in enumerate(row)]
+            for output, row in zip(outputs, rows)
+        ]
+        return result, outputs, checked
 
     roots = [_as_value(output) for output in outputs]
     for root in roots:
         if not math.isfinite(root.data):
             raise bad_result(root)
 
-    if _depends_on_older_values(roots, inputs, start):
-        rows = [[_as_value(d) for d in row] for row in derivatives(roots, inputs)]
-        values: list[Number] = roots
-    else:
-        rows, values = _float_derivatives(roots, inputs), [root.data for root in roots]
+    as_graph = _depends_on_older_values(roots, inputs, start)
+    if len(roots) == 1 and not as_graph:
+        return result, [roots[0].data], [gradient_by(inputs, roots[0])]
+
+    steep: list[Value] = []
+
+    def slopes_of(node: Value) -> Sequence[Number]:
+        slopes = slopes_as_graph(node) if as_graph else node.slopes
+        if not math.isfinite(sum([x._data if type(x) is Value else x for x in slopes])):
+            steep.append(node)
+        return slopes
+
+    rows = derivatives(roots, inputs, slopes_of)
     for root, row in zip(roots, rows):
-        if any(d != d for d in row):
-            raise bad_gradient(gradients(root))
-    return result, values, rows
+        if steep or any(d != d for d in row):  # the sweep lets 0 win over inf, which may not be right
+            gradient_by(inputs, root)
+    if as_graph:
+        return result, list(roots), [[ops.identity(_as_value(d)) for d in row] for row in rows]  # new nodes
+    return result, [root.data for root in roots], rows
+
+
+def gradient_by(inputs: Sequence[Value], result: Value) -> list[float]:
+    """It raises what backward() would, but leaves .grad alone."""
+    adjoints = gradients(result, inputs)
+    gradient = [adjoints.get(node, 0.0) for node in inputs]
+    if any(map(math.isnan, gradient)):
+        raise bad_gradient(adjoints)
+    return gradient
 
 
 def _depends_on_older_values(roots: list[Value], inputs: list[Value], start: int) -> bool:
     given = {id(node) for node in inputs if node.rule is not None}
     # Stop at the Values that were given: behind them may lie a long history.
-    nodes: Sequence[Any] = graph_order(roots, given) if given else topological_order(*roots)
+    nodes: Sequence[Any] = graph_order(roots, among(given)) if given else topological_order(*roots)
     return any(node.born < start if node.rule is None else id(node) in given for node in nodes)
-
-
-def _float_derivatives(roots: list[Value], inputs: list[Value]) -> list[list[float]]:
-    if len(roots) != 1:
-        return derivatives(roots, inputs, attrgetter("slopes"))
-    found = gradients(roots[0])
-    return [[found.get(node, 0.0) for node in inputs]]
 
 
 def _as_value(number: Number) -> Value:

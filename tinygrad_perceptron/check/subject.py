@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..autodiff.backward import gradients
+from ..autodiff.arrays import is_array
 from ..autodiff.collector import collector_paused
 from ..autodiff.errors import DomainError
 from ..autodiff.floats import is_number
-from ..autodiff.forms import flatten, is_array, rebuild
+from ..autodiff.forms import flatten, rebuild
 from ..autodiff.primitive import Primitive
-from ..autodiff.value import Value
+from ..autodiff.value import Value, gradients
 from .differences import Curve, Sample
 from .graph import downstream, without_residues
 from .noise import rounding_bound

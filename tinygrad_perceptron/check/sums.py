@@ -5,9 +5,9 @@ import random
 from collections import defaultdict
 
 from ..autodiff import ops
-from ..autodiff.backward import gradients, topological_order
+from ..autodiff.backward import topological_order
 from ..autodiff.functions import dot
-from ..autodiff.value import Value
+from ..autodiff.value import Value, gradients
 from .graph import edges
 
 

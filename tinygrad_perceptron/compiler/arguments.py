@@ -1,20 +1,26 @@
 """Arguments and results as a fixed form, which is compiled in, and numbers, which each call reads."""
 
+import contextlib
 import itertools
 import operator
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Mapping, Reversible, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..autodiff.arrays import node_array
 from ..autodiff.errors import TraceError
 from ..autodiff.floats import is_number, to_float
 from ..autodiff.forms import flatten, is_sequence, sequence_of
 from ..autodiff.op import Node
+from .watch import Unwatched
+
+T = TypeVar("T")
 
 # A kind, how many numbers it holds, and what else it takes to build one.
 Form: TypeAlias = tuple[str, int, Any]
+Forms: TypeAlias = tuple[Form, ...]  # of a call's arguments
 # What becomes of ints. Unless they are floats, bools, strings and None are constants.
 Ints: TypeAlias = Literal["floats", "traced", "constant"]
 
@@ -33,8 +39,11 @@ def split(x: Any, pieces: list[Any], ints: Ints = "floats") -> Form:
     if type(x) is float or isinstance(x, Node):
         pieces.append(x)
         return _NUMBER
-    if type(x) is list and set(map(type, x)) == {float}:
+    if type(x) is list and (kinds := set(map(type, x))) == {float}:
         pieces.append(x)
+        return "floats", len(x), None
+    if type(x) is list and all(issubclass(kind, float | Node) for kind in kinds) and x:
+        pieces += [number if isinstance(number, Node) else float(number) for number in x]
         return "floats", len(x), None
     if ints != "floats" and isinstance(x, (int, np.integer, np.bool_, str, bytes, type(None))):
         if ints == "traced" and (type(x) is int or isinstance(x, np.integer)) and abs(int(x)) <= _LARGEST_INT:
@@ -118,4 +127,51 @@ def numbers_in(pieces: list[Any]) -> list[float]:
 
 
 def objects(nodes: list[Any]) -> NDArray[np.object_]:
-    return np.fromiter(nodes, object, len(nodes))
+    return np.fromiter(nodes, object, len(nodes)).view(node_array())  # type: ignore[no-any-return]
+
+
+def together(forms: Forms) -> Form:
+    return "sequence", sum(form[1] for form in forms), (forms, tuple)
+
+
+class Signature(Unwatched):
+    """How a function takes the ints in its extra arguments: as traced numbers, unless it must know them."""
+
+    def __init__(self) -> None:
+        self._counting: set[int] = set()
+
+    def split(
+        self, x: Any, args: Sequence[Any], pieces: list[Any], counting: set[int] | None = None
+    ) -> Forms:
+        counting, forms = self._counting if counting is None else counting, [split(x, pieces)]
+        for arg in args:
+            forms.append(split(arg, pieces, "constant" if len(forms) in counting else "traced"))
+        return tuple(forms)
+
+    def trace(self, attempt: Callable[[Forms], T], x: Any, args: Sequence[Any]) -> T:
+        """Try with all ints traced. If that fails, find the arguments that are counted or indexed with."""
+        forms = self.split(x, args, [])
+        with_ints = {position for position, form in enumerate(forms) if any(int_flags(form))}
+        with contextlib.suppress(*[Exception] if with_ints else []):
+            return attempt(forms)
+        counting = self._counting | with_ints
+        result = attempt(self.split(x, args, [], counting))
+        for position in sorted(with_ints) if len(with_ints) > 1 else ():
+            with contextlib.suppress(Exception):
+                result = attempt(self.split(x, args, [], counting - {position}))
+                counting.remove(position)
+        self._counting.update(counting)
+        return result
+
+    @staticmethod
+    def difference(forms: Forms, earlier: Reversible[Any]) -> str:
+        """Why these arguments need other code than the last ones did."""
+        for position, (form, other) in enumerate(zip(forms, next(reversed(earlier), ()))):
+            if form != other and form[1] == other[1]:
+                return (
+                    f"argument {position} keeps changing, and its ints, bools or strings steer the code. Look"
+                    " up with take(table, i), and choose with where(test, a, b)"
+                )
+            if form != other:
+                return f"argument {position} keeps changing its shape. Pad it to a few sizes, and mask with where"
+        return ""

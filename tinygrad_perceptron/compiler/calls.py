@@ -15,30 +15,30 @@ from ..autodiff import ops
 from ..autodiff.forms import as_floats
 from ..autodiff.functions import take
 from ..autodiff.op import Node, Number, Op
+from ..autodiff.packed import data_of
 from ..autodiff.sweep import derivatives
-from ..autodiff.value import Value, data_of
+from ..autodiff.transforms import gradient_by
+from ..autodiff.value import Value
 from .arguments import objects
-from .emit import Retry
-from .program import Program
-from .rows import RowCode, require_gradient
+from .emit import Outcome
+from .rows import RowCode
 from .table import Floats
-from .trace import DATA, TESTS, Taken, Traced
+from .trace import DATA, TESTS, Data, Taken, Trace, Traced
 
 _GROUPS = 1024  # of outside Values. A result's operands are the groups that it depends on
 
 
-class Calls(Retry):
-    def __init__(self, program: Program, results: list[Number]) -> None:
-        trace = self._trace = program.trace
+class Calls:
+    def __init__(self, trace: Trace, results: list[Number]) -> None:
+        self._trace = trace
         self._results, self._width = results, len(trace.columns)
         self._order = trace.order(results)
         self.needs = self._needs()
         with trace.running():
             seeds, _ = trace.new_columns(len(results)), trace.new_columns(1)
             objective = ops.CHAIN(*seeds, *results)
-        self._forward = RowCode(program, results, (self._width, 0))
-        self._backward = RowCode(program, [objective], (self._width, len(results)))
-        self._retry_backward = Retry()
+        self._forward = RowCode(trace, results, (self._width, 0))
+        self._backward = RowCode(trace, [objective], (self._width, len(results)))
 
     def _needs(self) -> list[list[int]]:
         """For each result, the positions of the Values that it may depend on. With none, it is a float."""
@@ -59,13 +59,14 @@ class Calls(Retry):
         positions = functools.cache(lambda mask: [i for i in range(len(arguments)) if mask >> i // size & 1])
         return [positions(mask_of([result])) for result in self._results]
 
-    def attempt(self, careful: bool, pieces: list[Any], outside: list[Value]) -> tuple[Any, bool]:
+    def run(self, pieces: list[Any], outside: list[Value]) -> tuple[Any, bool]:
         data = data_of(outside)
         weights, row = as_floats(data), np.hstack([*pieces, []], dtype=float)[None]
         count = len(self._trace.arguments)  # any more are read by primitives alone
-        kernel = self._forward.kernel("map", careful, one_row=True)
-        table, fine = kernel.run([weights[:count]], weights[count:], row, None)
-        results = table[0].tolist()
+        table, fine, settled = self._forward.run(
+            "map", [weights[:count]], data[count:], (row, None), one_row=True
+        )
+        results, fine = table[0].tolist(), fine and settled
         for position, needs in enumerate(self.needs):
             if needs:
                 operands, inputs = outside, data
@@ -79,15 +80,11 @@ class Calls(Retry):
     def array(self, results: list[Number]) -> Any:
         return objects(results) if any(self.needs) else np.array(results)
 
-    def gradient(self, position: int, row: Floats, weights: Floats) -> tuple[Floats, bool]:
+    def gradient(self, position: int, row: Floats, weights: Floats) -> Outcome:
         seeds, count = np.zeros((1, len(self._results))), len(self._trace.arguments)
         seeds[0, position] = 1.0
-
-        def attempt(careful: bool) -> tuple[Floats, bool]:
-            kernel = self._backward.kernel("gradient", careful, one_row=True)
-            return kernel.run([weights[:count]], weights[count:], row, seeds)
-
-        return self._retry_backward.run(attempt)
+        leaves = weights[count:].tolist()
+        return self._backward.run("gradient", [weights[:count]], leaves, (row, seeds), one_row=True)
 
     def replay(self, position: int, row: Floats, weights: Sequence[Number]) -> Number:
         """The result on the eager engine, for higher derivatives and for errors that name an op."""
@@ -102,6 +99,8 @@ class Calls(Retry):
             if isinstance(node, Taken):
                 cell = take(range(node.column, len(node.table.cells), node.table.width), number(node.row))
                 numbers[id(node)] = number(node.table.cells[cell])
+            elif isinstance(node, Data):
+                numbers[id(node)] = [number(cell) for cell in node.cells]
             elif node.rule:
                 numbers[id(node)] = node.rule(*map(number, node.operands))
         return number(self._results[position])
@@ -130,14 +129,13 @@ class _Result(Op):
 
     def slopes(self, *inputs: Number) -> Sequence[Number]:
         if type(inputs[0]) is float and inputs == self.inputs:
-            gradient, fine = self._calls.gradient(self._position, self._row, self._weights)
-            if fine or not np.isnan(gradient).any():
+            gradient, fine, settled = self._calls.gradient(self._position, self._row, self._weights)
+            if settled and (fine or not np.isnan(gradient).any()):
                 needs = self._calls.needs[self._position]
                 return (gradient[:-1] if len(needs) == len(gradient) - 1 else gradient[needs]).tolist()  # type: ignore[no-any-return]
         if not all(isinstance(x, Value | float) for x in inputs):
             raise TypeError("the slopes of compiled code have no formula")
         nodes = [ops.identity(x) if isinstance(x, Node) else Value(x) for x in inputs]
-        require_gradient(result := self.forward(*nodes))
-        if isinstance(inputs[0], Node):
-            return derivatives([result], nodes)[0]
-        return derivatives([result], nodes, lambda node: node.slopes)[0]  # type: ignore[attr-defined]
+        result = self.forward(*nodes)
+        slopes = gradient_by(nodes, result if isinstance(result, Value) else Value(result))
+        return derivatives([result], nodes)[0] if isinstance(inputs[0], Node) else slopes

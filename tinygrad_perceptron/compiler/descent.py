@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .emit import Emitter, Retry
+from .emit import Emitter
 from .kernel import Kernel
+from .loops import needed_for
 from .native import WIDEST_VECTOR, MachineCode, Workspaces, address_of, aligned_zeros, padded, register_width
 from .packing import PackedRows
 from .part import PartWriter
@@ -56,13 +57,13 @@ class Descent:
         self._X, self._y, self._batch_size, self.has_batches = X, y, batch_size, batch_size < len(X)
         self._packed = None if self.has_batches else PackedRows(X, y)
         self.on_rows: Callable[[int], object] = lambda count: None  # hears of progress
-        self._orders, self._retry = _orders(len(X), random if self.has_batches else None), Retry()
+        self._orders, self._careful = _orders(len(X), random if self.has_batches else None), False
         self._memory: _Memory | None = None
 
     def start_cost(self, rows: Rows, point: Point, in_background: bool) -> Callable[[], float]:
         """Begin to measure the mean over all the rows. Call the result to get it."""
         if self._packed is not None:
-            point.sums, defined = rows.mean_and_gradient([point.weights], self._packed)
+            point.sums, defined = rows.attempt("mean and gradient", [point.weights], self._packed)
             cost = point.sums.item(-1)
             if not defined:  # the cost may be all right even if its gradient is not
                 cost = rows.mean([point.weights], self._X, self._y)
@@ -76,7 +77,14 @@ class Descent:
         """The point after one pass over the rows, or None if the numbers do not stay finite."""
         if self._packed is not None and point.sums is None:
             self.start_cost(rows, point, in_background=False)
-        after, fine = self._retry.run(self._epoch, rows, point, rule, next(self._orders))
+        order = next(self._orders)
+        after, fine = self._epoch(self._careful, rows, point, rule, order)
+        if not (fine or self._careful):
+            # Weights sit exactly where 0 meets an infinite slope because they start there, so look just once.
+            if self.has_batches:
+                rows.attempt("gradient", [point.weights], (self._X, self._y))
+            after, fine = self._epoch(True, rows, point, rule, order)
+            self._careful = fine
         return after if fine else None
 
     def _epoch(
@@ -147,11 +155,10 @@ class _Memory:
             self._shared.address, length, self._vectors.ctypes.data, len(self._vectors),
         )  # fmt: skip
 
-    def load(self, point: Point, rule: Rule, leaves: Floats | None) -> None:
+    def load(self, point: Point, rule: Rule, leaves: list[float]) -> None:
         self.workspace.arguments[:], self._state[:] = point.weights, point.state
         self._shared.arguments[:] = [*rule.settings, *point.clock]
-        if leaves is not None:
-            self.workspace.leaves[:] = leaves
+        self.workspace.leaves[:] = [*leaves, 0.0]  # no nudge
         if self._in_place:
             self.workspace.cells[self.kernel.aim_at : self.kernel.aim_at + 2] = 0, rule.factor
 
@@ -174,7 +181,7 @@ def _compile(
         ticks = program.indices_of(new_clock)
     lanes = register_width()
     emitter = Emitter(program, 0, lanes, careful=True)
-    order = schedule(emitter.instructions, [*outputs, *ticks])
+    order = schedule(emitter.instructions, needed_for(emitter, [*outputs, *ticks]))
     per_weight = [index for index in order if index in emitter.varying]
 
     update = emitter.module.function(_UPDATE, "update")

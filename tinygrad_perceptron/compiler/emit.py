@@ -2,33 +2,45 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import NamedTuple
 
-from .ir import Module, Reg, add_up, spacing
+import numpy as np
+
+from ..autodiff.limits import fades
+from .ir import Function, Module, Reg, add_up, spacing
 from .native import WIDEST_VECTOR, Workspaces, padded, register_width
 from .program import COLUMN, Instruction, Program
 from .schedule import Part, in_sequence, side_by_side
+from .table import Floats
 
-T = TypeVar("T")
+
+class Outcome(NamedTuple):
+    numbers: Floats
+    fine: bool  # all was finite that had to be
+    settled: bool  # if not, only the eager engine can say whether a 0 · ∞ was 0
 
 
-class Retry:
-    """Code comes in two versions, and this chooses between them.
+def carefully(attempt: Callable[[bool, float], tuple[Floats, bool]], has_derivatives: bool) -> Outcome:
+    """Code comes in two versions. attempt(careful, nudge) runs one, and gives its numbers and no alarm.
 
     The fast one fuses multiplications with additions, and does not test the chain rule's factors for zero.
     Where that could matter, a number is not finite and the code raises an alarm. The careful one, compiled
-    only then, computes as the eager engine does.
+    only then, lets 0 win over inf. As in limits.py, that is right if nudged inputs give much the same.
     """
+    numbers, fine = attempt(False, 0.0)
+    if fine:
+        return Outcome(numbers, True, True)
+    numbers, fine = attempt(True, 0.0)
+    if not has_derivatives or np.isnan(numbers).any():
+        return Outcome(numbers, fine, True)
+    rounding = 1e-12 * abs(numbers)
 
-    careful = False
+    def gap_at(nudge: float) -> Floats:
+        gap = attempt(True, nudge)[0] - numbers
+        return np.where((abs(gap) <= rounding) | np.isinf(numbers), 0.0, gap)
 
-    def run(self, attempt: Callable[..., tuple[T, bool]], *arguments: Any) -> tuple[T, bool]:
-        """attempt(careful, *arguments) gives a result, and whether all went well."""
-        outcome = attempt(self.careful, *arguments)
-        if not (outcome[1] or self.careful):
-            outcome = attempt(True, *arguments)
-            self.careful = outcome[1]
-        return outcome
+    with np.errstate(all="ignore"):
+        return Outcome(numbers, fine, bool(fades(gap_at, np.all).all()))
 
 
 class Emitter:
@@ -50,7 +62,9 @@ class Emitter:
         self.varying = {index for index, kind in enumerate(program.kinds) if kind >= COLUMN}
         self.constants: dict[int, float] = {}  # what a new workspace holds
         self.tables: dict[int, tuple[Sequence[int], int]] = {}  # the homes of each one's cells, and its width
-        self._counts = len(program.trace.arguments), len(program.trace.leaves), n_results
+        self.loop_code: dict[int, Function] = {}
+        self.loop_work = 0
+        self._counts = len(program.trace.arguments), len(program.trace.leaves) + 1, n_results
         arguments_at, leaves_at, self.results_at = map(self.reserve, self._counts)
         self.n_results, self.spare_at, self.n_spare = n_results, self.reserve(n_spare), n_spare
         self._alarm_at = self.reserve(lanes)
@@ -84,16 +98,19 @@ class Emitter:
     def home(self, index: int) -> tuple[str, int]:
         if index not in self.homes:
             op, _, position = self.instructions[index]
-            if op in self._starts:
-                return "shared", self._starts[op] + position
-            if op == "column":
-                return "data", position * self.lanes
+            if op in self._starts or op == "column":
+                return self.home_of_source(op, position)
             place = self.place(index)
             self.homes[index] = place, self.sizes[place]
             if op == "constant":
                 self.constants[self.sizes[place]] = self.program.constants[position]
             self.sizes[place] += self.lanes if place == "frame" else 1
         return self.homes[index]
+
+    def home_of_source(self, kind: str, position: int) -> tuple[str, int]:
+        return (
+            ("data", position * self.lanes) if kind == "column" else ("shared", self._starts[kind] + position)
+        )
 
     def homes_of(self, indices: Sequence[int]) -> tuple[str, list[int]]:
         """The place of numbers that share one, and their offsets."""
@@ -119,8 +136,8 @@ class Emitter:
     def _shape_of(self, index: int) -> Hashable:
         """Turns of a loop must agree in their ops, in where each operand lives, and in their tables."""
         op, operands, _ = self.instructions[index]
-        if op in ("table", "take"):
-            return op, index if op == "table" else operands[0], self.place(index)
+        if op in ("table", "loop", "take"):
+            return op, operands[0] if op == "take" else index, self.place(index)
         return op, *map(self.place, operands)
 
     # The two versions, and the alarm

@@ -11,9 +11,11 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..autodiff.loop import is_series
 from ..autodiff.op import Number
 from ..autodiff.ops import CHAIN
-from ..autodiff.sweep import derivatives, graph_order
+from ..autodiff.sweep import derivatives
+from ..autodiff.value import among, graph_order
 from .emit import compact
 from .matrix import Scatter
 from .native import WIDEST_VECTOR, padded
@@ -25,14 +27,14 @@ from .trace import BY_CALL, BY_ROW, Table, Taken, Trace, Traced
 def gradient_outputs(program: Program, objective: Number, value: Number | None, careful: bool) -> Outputs:
     """Results for the gradient by each argument, and then for the mean of `value`."""
     trace, weight = program.trace, program.trace.columns[-1]
-    n_results = len(trace.arguments) + 1
+    n_results = trace.n_trained + 1
     trained = functools.cache(lambda: _trained(trace, objective))  # most models never ask
     taken = [
         n for n in trace.taken if (n.changes, n.table.changes) == (BY_ROW, BY_CALL) and id(n) in trained()
     ]
     tables = {id(node.table): node.table for node in taken}
     stops = set(map(id, taken))
-    nodes: Sequence[Number] = graph_order([objective], stops)
+    nodes: Sequence[Number] = graph_order([objective], among(stops))
 
     shared = [cell for table in tables.values() for cell in table.cells]
     if not careful:  # an infinite slope must meet each row's own factor, as it does eagerly
@@ -40,9 +42,10 @@ def gradient_outputs(program: Program, objective: Number, value: Number | None, 
             x for node in nodes if node.changes == BY_ROW and id(node) not in stops for x in node.operands
         ]
     computed = [x for x in shared if type(x) is not float and x.rule and x.changes == BY_CALL]
+    computed = [x for x in computed if not is_series(x)]
     shared = list({id(x): x for x in computed if id(x) in trained()}.values())
     unused_cell = padded(n_results, WIDEST_VECTOR)  # for the cells of a table that are not trained
-    cell_of = {id(node): position for position, node in enumerate(trace.arguments)}
+    cell_of = {id(node): position for position, node in enumerate(trace.arguments[: trace.n_trained])}
     cell_of |= {id(node): unused_cell + 1 + position for position, node in enumerate(shared)}
 
     inputs = [node for node in nodes if id(node) in cell_of]
@@ -62,9 +65,26 @@ def gradient_outputs(program: Program, objective: Number, value: Number | None, 
     return Outputs((), n_results, len(shared) + 1, sums, scatters, after)
 
 
+def jacobian_outputs(program: Program, loss: Number) -> Outputs:
+    trace = program.trace
+    kept = program.indices_of(derivatives([loss], trace.arguments[: trace.n_trained])[0])
+    return Outputs(kept, finite=[*kept, *program.indices_of([loss])])
+
+
+def hessian_outputs(program: Program, loss: Number) -> Outputs:
+    """Results for the upper triangle, row by row, and then for the mean."""
+    trace = program.trace
+    parameters, weight = trace.arguments[: trace.n_trained], trace.columns[-1]
+    trace.require_size(len(parameters) ** 2)
+    hessian = derivatives(derivatives([loss], parameters)[0], parameters)
+    numbers = [*[x for i, row in enumerate(hessian) for x in row[i:]], loss]
+    shares = {cell: CHAIN(weight, x) for cell, x in enumerate(numbers) if isinstance(x, Traced) or x != 0}
+    return Outputs(n_results=len(numbers), sums=dict(zip(shares, program.indices_of(list(shares.values())))))
+
+
 def _trained(trace: Trace, objective: Number) -> set[int]:
     """The nodes and tables that depend on an argument."""
-    trained, tables = set(map(id, trace.arguments)), set()
+    trained, tables = set(map(id, trace.arguments[: trace.n_trained])), set()
     for node in trace.order([objective]):
         if isinstance(node, Taken) and id(node.table) not in tables:
             tables.add(id(node.table))

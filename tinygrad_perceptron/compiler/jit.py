@@ -1,37 +1,50 @@
 """jit: a function of numbers, as machine code."""
 
-import contextlib
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..autodiff import ops
+from ..autodiff.errors import DomainError
 from ..autodiff.forms import as_floats
 from ..autodiff.functions import without_gradient
 from ..autodiff.op import Number, current_trace
-from ..autodiff.value import Value, data_of
-from .arguments import Form, assembler, int_flags, numbers_at, numbers_in, objects, split
+from ..autodiff.packed import data_of
+from ..autodiff.transforms import wants_reasons
+from ..autodiff.value import Value
+from .arguments import (
+    Form,
+    Forms,
+    Signature,
+    assembler,
+    int_flags,
+    numbers_at,
+    numbers_in,
+    objects,
+    split,
+    together,
+)
 from .calls import Calls
-from .emit import Emitter, Retry
+from .emit import Emitter, carefully
+from .loops import needed_for
 from .native import MachineCode, Workspaces
 from .part import scalar_code
-from .program import Program
+from .program import program_for
 from .recording import Cache, Recording, Versions, record
 from .rows import MAX_OPERATIONS as MAX_WITH_WEIGHTS
 from .rows import run_eagerly
 from .schedule import schedule
 from .table import Floats
 from .trace import Trace, Traced
-from .watch import Unwatched
 
 MAX_OPERATIONS = 300_000
-_WAY_OUT = "To sum a loss over the rows of a data set, use compile_cost."
+_WAY_OUT = "For a long loop, use scan. To sum a loss over the rows of a data set, use compile_cost."
 _CACHED_FORMS = 32
 _KEEP_INTS_WHOLE = {
-    ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.DOT, ops.POW, ops.CONSTANT_POW, ops.SQUARE,
+    ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MOD, ops.DOT, ops.POW, ops.CONSTANT_POW, ops.SQUARE,
 }  # fmt: skip
 
 
@@ -52,13 +65,13 @@ class Jitted:
         functools.update_wrapper(self, f, updated=())
         self._versions: Versions[_Version] = Versions(_CACHED_FORMS)
         self._code: Cache[_Scalars | Calls] = Cache(_CACHED_FORMS)
-        self._counting = _Positions()  # the arguments whose ints f needs to know
+        self._signature = Signature()
 
     __wrapped__: Callable[..., Any]
 
     def __call__(self, x: Any, *args: Any) -> Any:
         pieces: list[Any] = []
-        forms = _split_all(x, args, pieces, self._counting) if args else (split(x, pieces),)
+        forms = self._signature.split(x, args, pieces) if args else (split(x, pieces),)
         for piece in pieces:
             if type(piece) is Value:
                 return self.__wrapped__(x, *args)
@@ -67,28 +80,14 @@ class Jitted:
         if (found := self._versions.get(forms)) and found[0].holds():
             return found[1].run(pieces)
 
-        recording, pieces = self._record(x, args, forms), []
-        forms = _split_all(x, args, pieces, self._counting)
-        self._versions.note_new_trace(forms, _difference(forms, next(reversed(self._versions), None)))
+        recording, pieces = self._signature.trace(functools.partial(_record, self.__wrapped__), x, args), []
+        forms = self._signature.split(x, args, pieces)
+        self._versions.note_new_trace(forms, Signature.difference(forms, self._versions))
         graph = recording.fingerprint
         code = self._code.get(graph) or self._code.keep(graph, _code_for(recording))
         version = _Version(self.__wrapped__, forms, recording, code)
         self._versions.keep(forms, (recording.watch, version))
         return version.run(pieces)
-
-    def _record(self, x: Any, args: Sequence[Any], forms: tuple[Form, ...]) -> Recording:
-        """Ints are traced if they can be. If not, find the arguments that f counts or indexes with."""
-        with_ints = {position for position, form in enumerate(forms) if any(int_flags(form))}
-        with contextlib.suppress(*[Exception] if with_ints else []):
-            return _record(self.__wrapped__, forms)
-        counting = self._counting | with_ints
-        recording = _record(self.__wrapped__, _split_all(x, args, [], counting))
-        for position in sorted(with_ints) if len(with_ints) > 1 else ():
-            with contextlib.suppress(Exception):
-                recording = _record(self.__wrapped__, _split_all(x, args, [], counting - {position}))
-                counting.remove(position)
-        self._counting.update(counting)
-        return recording
 
     def __reduce__(self) -> Any:
         # As a decorator, this has taken f's place in its module, so pickle can find only this by that name.
@@ -101,35 +100,8 @@ class Jitted:
         return f"jit({self.__wrapped__!r})"
 
 
-class _Positions(set[int], Unwatched):
-    pass
-
-
-def _split_all(x: Any, args: Sequence[Any], pieces: list[Any], counting: set[int]) -> tuple[Form, ...]:
-    forms: tuple[Form, ...] = (split(x, pieces),)
-    for arg in args:
-        forms += (split(arg, pieces, "constant" if len(forms) in counting else "traced"),)
-    return forms
-
-
-def _difference(forms: tuple[Form, ...], earlier: Any) -> str:
-    for position, (form, other) in enumerate(zip(forms, earlier or ())):
-        if form != other and form[1] == other[1]:
-            return (
-                f"argument {position} keeps changing, and its ints, bools or strings steer the code. Look up"
-                " with take(table, i), and choose with where(test, a, b)"
-            )
-        if form != other:
-            return f"argument {position} keeps changing its shape. Pad it to a few sizes, and mask with where"
-    return ""
-
-
-def _together(forms: tuple[Form, ...]) -> Form:
-    return "sequence", sum(form[1] for form in forms), (forms, tuple)
-
-
-def _record(f: Callable[..., Any], forms: tuple[Form, ...]) -> Recording:
-    form = _together(forms)
+def _record(f: Callable[..., Any], forms: Forms) -> Recording:
+    form = together(forms)
     is_int = int_flags(form)
 
     def run(trace: Trace) -> tuple[list[Number], Form]:
@@ -138,19 +110,14 @@ def _record(f: Callable[..., Any], forms: tuple[Form, ...]) -> Recording:
         result = f(*assembler(form)(objects(arguments)))
         result_form = split(result, [], "constant")
         results = trace.finished(numbers_at(result_form, result))
-        if trace.has_ints and (trace.made_text or _gives_ints(trace, is_int, results)):
+        if trace.has_ints and _gives_ints(trace, is_int, results):
             raise TypeError("f needs its ints as ints")
         if trace.leaves:
             trace.as_row(results)
             trace.limit = MAX_WITH_WEIGHTS
         return results, result_form
 
-    recording = record(f, run, MAX_OPERATIONS, _WAY_OUT)
-    names = recording.watch.names
-    asks_for_types = names & {"isinstance", "type"} and names & {"int", "integer", "Integral", "float"}
-    if any(is_int) and (asks_for_types or "dtype" in names):
-        raise TypeError("f needs its ints as ints")
-    return recording
+    return record(f, run, MAX_OPERATIONS, _WAY_OUT)
 
 
 def _gives_ints(trace: Trace, is_int: list[bool], results: list[Number]) -> bool:
@@ -165,60 +132,66 @@ def _gives_ints(trace: Trace, is_int: list[bool], results: list[Number]) -> bool
 
 
 def _code_for(recording: Recording) -> "_Scalars | Calls":
-    is_row = recording.program.trace.is_row
-    return (Calls if is_row else _Scalars)(recording.program, recording.results)
+    return (Calls if recording.trace.is_row else _Scalars)(recording.trace, recording.results)
 
 
-class _Scalars(Retry):
+class _Scalars:
     """A graph as scalar code."""
 
-    def __init__(self, program: Program, results: list[Number]) -> None:
-        self._program, self._results = program, results
-        self._code: list[Any] = [None, None]  # fast, careful
+    def __init__(self, trace: Trace, results: list[Number]) -> None:
+        self._trace, self._results = trace, results
+        self._code: dict[bool, tuple[Callable[[int], float], Workspaces]] = {}
 
-    def attempt(self, careful: bool, pieces: list[Any], outside: list[Value]) -> tuple[Floats, bool]:
-        function, workspaces = self._code[careful] or self._compile(careful)
-        workspace = workspaces.take(pieces, as_floats(data_of(outside)) if outside else None)
-        alarm = function(workspace.address)
-        results = workspace.results.copy()
-        workspaces.append(workspace)
-        return results, alarm == 0
+    def run(self, pieces: list[Any], outside: list[Value]) -> tuple[Floats, bool]:
+        def attempt(careful: bool, nudge: float) -> tuple[Floats, bool]:
+            function, workspaces = self.compiled(careful)
+            workspace = workspaces.take(pieces, as_floats([*data_of(outside), nudge]))
+            alarm = function(workspace.address)
+            results = workspace.results.copy()
+            workspaces.append(workspace)
+            return results, alarm == 0
 
-    def _compile(self, careful: bool) -> tuple[Callable[[int], float], Workspaces]:
-        with self._program.trace.running():
-            outputs = self._program.indices_of(self._results)
-            emitter = Emitter(self._program, len(outputs), 1, careful)
-            sinks = [emitter.sink("store", index, emitter.results_at + i) for i, index in enumerate(outputs)]
-            has_derivatives = self._program.has_derivatives
-            order = schedule(emitter.instructions, sinks + emitter.checks(outputs if has_derivatives else ()))
-            emitter.house_tables(order)
+        results, fine, settled = carefully(attempt, self._trace.has_derivatives)
+        return results, fine and settled
+
+    def compiled(self, careful: bool) -> tuple[Callable[[int], float], Workspaces]:
+        if careful in self._code:
+            return self._code[careful]
+        with self._trace.running():
+            program, has_derivatives = program_for(self._trace, careful), self._trace.has_derivatives
+            outputs = program.indices_of(self._results)
+            emitter, sinks = Emitter(program, len(outputs), 1, careful), []
+            for cell, index in enumerate(outputs, start=emitter.results_at):
+                if (constant := program.constant_at(index)) is None:
+                    sinks.append(emitter.sink("store", index, cell))
+                else:
+                    emitter.constants[cell] = constant
+            needed = needed_for(emitter, sinks + emitter.checks(outputs if has_derivatives else ()))
+            order = schedule(emitter.instructions, needed)
             code = emitter.module.function("ptr", "run", "double")
             emitter.reset_alarm(*code.parameters)
             for part in scalar_code(emitter, order):
                 code.call(part, *code.parameters)
-            has_derivatives |= any(emitter.instructions[i].op == "chain" for i in order)
+            has_derivatives |= any(instruction.op == "chain" for instruction in program.instructions)
             code.finish(emitter.alarm(code.parameters[0], on_results=has_derivatives))
             function = MachineCode(str(emitter.module)).function("run", "ptr", "double")
-            self._code[careful] = compiled = function, emitter.workspaces()
-            return compiled
+            return self._code.setdefault(careful, (function, emitter.workspaces()))
 
 
 class _Version:
     """f for one form of arguments, and one state of the world."""
 
     def __init__(
-        self, f: Callable[..., Any], forms: tuple[Form, ...], recording: Recording, code: _Scalars | Calls
+        self, f: Callable[..., Any], forms: Forms, recording: Recording, code: _Scalars | Calls
     ) -> None:
-        self._f, self._arguments, self._code = f, _together(forms), code
+        self._f, self._arguments, self._code = f, together(forms), code
         self._form, self._outside = recording.extra, recording.outside
         self._assemble = assembler(self._form)
 
     def run(self, pieces: list[Any]) -> Any:
-        code = self._code
-        results, fine = code.attempt(code.careful, pieces, self._outside)
-        if fine:
-            return self._assemble(results)
-        results, fine = code.run(code.attempt, pieces, self._outside)
+        results, fine = self._code.run(pieces, self._outside)
+        if not (fine or wants_reasons.get() or isinstance(self._code, Calls) or np.isfinite(results).all()):
+            raise DomainError("the value or its gradient is undefined")
         return self._assemble(results if fine else self._run_eagerly(pieces))
 
     def _run_eagerly(self, pieces: list[Any]) -> Any:

@@ -17,6 +17,7 @@ from .threads import WORTH_A_THREAD, ahead, in_parts
 
 # Both return the alarm.
 _PACKED = "ptr ptr i64"  # workspace, packed rows, groups
+_PACKED_TABLE = f"{_PACKED} ptr i64"  # …, where the first kept number goes, and the step to the next
 _GATHERED = "ptr ptr ptr ptr i64 i64 double"  # workspace, X, y or the output, then as in packing.packer
 
 _BLOCK_CELLS = 100_000  # a block's data and frames should stay in cache between stages
@@ -43,7 +44,10 @@ class Kernel:
         writer = _Writer(emitter, outputs)
         code = writer.packed() if packed else writer.gathered(*widths)
         # LLVM runs without the GIL, so the caller can meanwhile write its next kernel.
-        ir, parameters = str(code.module), _PACKED if packed else _GATHERED
+        ir, parameters = (
+            str(code.module),
+            _GATHERED if not packed else _PACKED_TABLE if outputs.kept else _PACKED,
+        )
         self._compiled = ahead(lambda: MachineCode(ir).function("run", parameters, "double"), 50 * len(ir))
         self.work = writer.stages.work + emitter.n_columns  # for one row
         self.block_rows, self.aim_at = writer.groups * lanes, writer.stages.aim_at
@@ -66,6 +70,25 @@ class Kernel:
         if (work := rows.n_rows * self.work) < WORTH_A_THREAD:
             return self._sum_groups(task, 0, rows.n_groups)
         return _add_up(in_parts(functools.partial(self._sum_groups, task), rows.n_groups, work))
+
+    def map_packed(
+        self, arguments: Sequence[Any], leaves: Floats | None, rows: PackedRows
+    ) -> tuple[Floats, bool]:
+        """The kept numbers. Each column of the table is in one piece, so the lanes are stored as they are."""
+        function, length = self.function, rows.n_groups * rows.lanes
+        table = np.empty((len(self.outputs.kept), length))
+
+        def run_groups(start: int, stop: int) -> bool:
+            workspace = self.workspaces.take(arguments, leaves)
+            data, first = (
+                rows.address + 8 * start * rows.group_size,
+                table.ctypes.data + 8 * start * rows.lanes,
+            )
+            alarm = function(workspace.address, data, stop - start, first, length)
+            self.workspaces.append(workspace)
+            return alarm == 0
+
+        return table.T[: rows.n_rows], all(in_parts(run_groups, rows.n_groups, rows.n_rows * self.work))
 
     def _sum_groups(self, task: Any, start: int, stop: int) -> tuple[Floats, bool]:
         function, arguments, leaves, rows = task
@@ -122,13 +145,18 @@ class _Writer:
         self.frames_at = emitter.reserve(self.groups * self.frame_size)
 
     def packed(self) -> Function:
-        code = self.emitter.module.function(_PACKED, "run", "double")
-        shared, data, groups = code.parameters
+        code = self.emitter.module.function(_PACKED_TABLE if self.kept else _PACKED, "run", "double")
+        shared, data, groups, *table = code.parameters
         shared.at(self.emitter.results_at).clear(self.emitter.n_results)
         self._begin(code, shared)
         with code.loop(groups, self.groups) as first:
             block = (groups - first.index).at_most(self.groups)
             self._run_block(code, shared, data.at(first.index * self.group_size), block)
+            if self.kept:
+                with code.loop(self.kept) as column, code.loop(block) as group:
+                    frame = shared.at(group.index * self.frame_size + self.frames_at)
+                    target = table[0].at(column.index * table[1] + (first.index + group.index) * self.lanes)
+                    target.store(frame.at(column.index * self.lanes).load(self.lanes))
         self._finish(code, shared)
         return code.finish(self.emitter.alarm(shared, on_results=True))
 

@@ -52,7 +52,7 @@ class PackedRows:
     """A packed copy of a data set, with weights that make a sum the mean."""
 
     def __init__(self, X: Floats, y: Floats) -> None:
-        lanes, self.n_rows = simd_lanes(), len(X)
+        self.lanes, self.n_rows = (lanes := simd_lanes()), len(X)
         self.widths = X.shape[1], y.shape[1]
         self.n_groups, self.group_size = -(-self.n_rows // lanes), (sum(self.widths) + 1) * lanes
         self._cells = aligned_zeros(self.n_groups * self.group_size).reshape(self.n_groups, -1, lanes)

@@ -27,6 +27,7 @@ _ON_NUMBERS: dict[str, Callable[..., Reg]] = {
 }
 _ON_TRUTHS = {"and": operator.and_, "or": operator.or_}
 _SINKS = {"store": ("shared", Reg.store), "accumulate": ("shared", Reg.add), "keep": ("frame", Reg.store)}
+_IN_MEMORY = {"table", "final", "series", "item"}  # they only name numbers that are already there
 _SCALAR_BUDGET = 40_000  # operations outside loops. They run fastest that way, but compile slowly
 _FOLDED = 0.0, 1.0, -1.0, 2.0  # LLVM simplifies these away; other constants cost less in the workspace
 
@@ -76,6 +77,12 @@ class PartWriter:
             loop.carried = [*[self.number(one_turn_ago[x[1:]]) for x in carried], alarm]
         self.emitter.require_finite(self.places["shared"], loop.carried[-1:] if self._suspects else [])
 
+    def write_turn(self, order: Sequence[int], alarm: Reg) -> Reg:
+        """Straight code inside somebody else's loop, which carries the alarm."""
+        instructions = self.emitter.instructions
+        self._write_body({(i,): [(x,) for x in instructions[i].operands] for i in order})
+        return add_up([*self._suspects, alarm])
+
     def _write_body(self, body: Mapping[Step, list[Step]]) -> None:
         instructions = self.emitter.instructions
         for step, operands in body.items():
@@ -88,10 +95,16 @@ class PartWriter:
                 self._suspects.append(
                     (number if op == "finite" else number.at_most(1.0).at_least(-1.0)) * 0.0
                 )
-            elif op != "table":
-                self.registers[step] = self._take(step) if op == "take" else self._compute(op, operands)
-                if not self.emitter.homes.keys().isdisjoint(step):
-                    self._cell(*self.emitter.homes_of(step)).store(self.number(step))
+            elif op == "loop":
+                code = self.emitter.loop_code[step[0]]
+                self.code.call(code, *list(self.places.values())[: len(code.parameters)])
+            elif op not in _IN_MEMORY:
+                self.define(step, self._take(step) if op == "take" else self._compute(op, operands))
+
+    def define(self, step: Step, number: Reg) -> None:
+        self.registers[step] = number
+        if not self.emitter.homes.keys().isdisjoint(step):
+            self._cell(*self.emitter.homes_of(step)).store(self.number(step))
 
     def _compute(self, op: str, operands: list[Step]) -> Reg:
         if op in _ON_NUMBERS:
@@ -112,12 +125,16 @@ class PartWriter:
         return vector_math.call(op, *map(self.number, operands))
 
     def _take(self, step: Step) -> Reg:
-        """In scalars. Gather, in matrix.py, does this for SIMD lanes."""
+        """Lane by lane. Outside scans, matrix.py's Gather does this for whole rows of the table."""
         takes = [self.emitter.instructions[i] for i in step]
         cells, width = self.emitter.tables[takes[0].operands[0]]
-        row = self.number(tuple([take.operands[1] for take in takes])).cast("fptosi", "i64")
-        cell = row * width + self.code.lookup([take.position for take in takes], self.turn)
-        return self.places["shared"].at(self.code.lookup(cells, cell, pooled=False)).load()
+        rows = self.number(tuple([take.operands[1] for take in takes])).cast("fptosi", "i64")
+        column = self.code.lookup([take.position for take in takes], self.turn)
+        offsets = [
+            self.code.lookup(cells, row * width + column, pooled=False)
+            for row in (map(rows.lane, range(self.lanes)) if self.lanes > 1 else [rows])
+        ]
+        return self.code.vector([self.places["shared"].at(offset).load() for offset in offsets])
 
     def number(self, step: Step) -> Reg:
         if (found := self.registers.get(step)) is not None:
@@ -127,7 +144,10 @@ class PartWriter:
         if op == "constant" and constants[position] in _FOLDED and len(set(step)) == 1:
             return self.code.literal(constants[position], lanes=self.lanes)
         place, offsets = self.emitter.homes_of(step)
-        cell = self._cell(place, offsets)
+        return self.load(place, self.code.lookup(offsets, self.turn, listed=True))
+
+    def load(self, place: str, offset: Reg) -> Reg:
+        cell = self.places[place].at(offset)
         return cell.load().splat(self.lanes) if place == "shared" else cell.load(self.lanes)
 
     def _truth(self, step: Step) -> Reg:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..autodiff import ops
+from ..autodiff.limits import nudged
+from ..autodiff.loop import Loop, Pick
 from ..autodiff.op import NATIVE, Number
-from ..autodiff.transforms import CHECKED
-from .trace import BY_ROW, NEVER, TESTS, Table, Taken, Trace, Traced
+from ..autodiff.transforms import CHECKED, VARIED
+from .trace import BY_ROW, NEVER, TESTS, Data, Table, Taken, Trace, Traced
 
-SOURCES = {"argument", "leaf", "column", "constant", "sum"}  # they have no operands
+SOURCES = {"argument", "leaf", "column", "constant", "sum", "formal", "data"}  # they have no operands
 DOTS = {"dot", "chain"}
 _TESTS = {op.name for op in TESTS}  # their results are 0 or 1
 _ROUNDER = 2.0**52  # adding this rounds a number that is not negative
@@ -30,21 +32,45 @@ class Instruction(NamedTuple):
         return self.operands[:half], self.operands[half:]
 
 
+class LoopPlan(NamedTuple):
+    """A "formal" instruction stands for a part of the state or for an x, at whichever step is running."""
+
+    length: int
+    reverse: bool
+    scope: int  # the number of the loop that it runs in, or 0
+    states: list[int]
+    sources: dict[int, Sequence[int]]  # a state's first and next number; an x's series, or all its numbers
+    ys: list[int]
+
+
+def program_for(trace: Trace, careful: bool) -> "Program":
+    """The two versions are one program, unless the graph holds derivatives, whose inputs one must nudge."""
+    nudges = careful and trace.has_derivatives
+    if trace.program is None or trace.program.nudges != nudges:
+        for node in trace.program.nodes if trace.program else ():
+            node.index = None
+        trace.program = Program(trace, nudges)
+    return trace.program  # type: ignore[no-any-return]
+
+
 class Program:
     """Use it while its trace is running: an op that is not native is replaced by its formula."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, nudges: bool = False) -> None:
+        self.trace, self.nudges = trace, nudges
+        self.nodes: list[Traced] = []  # that point to its instructions
+        self.loops: dict[int, LoopPlan] = {}
+        self.data: list[Any] = []  # for each series, an array, or the kind and the positions of its sources
         self.instructions: list[Instruction] = []
         self.kinds: list[int] = []
         self.constants: list[float] = []
         self.tables: list[tuple[list[int], int]] = []  # the cells and the width of each
         # Where the eager engine would raise: a number that must be "finite", or at least "defined".
         self.checks: dict[int, str] = {}
-        self.has_derivatives = False
         self._known: dict[Instruction | str | int, int] = {}
         self._rows: dict[tuple[int, int], Traced] = {}
         self._size = self._lowered = 0
+        self._nudge = trace.source("leaf", len(trace.leaves))  # the workspace has one cell more for it
 
     def constant(self, number: float) -> int:
         key = number.hex()  # unlike ==, this tells 0.0 from -0.0 and matches NaN
@@ -76,9 +102,9 @@ class Program:
             node = waiting.pop()
             if node.index is not None:
                 continue
+            self.nodes.append(node)
             if node.rule is None:
-                op, position = node.source
-                node.index = self._append(Instruction(op, (), position), COLUMN if op == "column" else SHARED)
+                node.index = self._lower_source(node)
             elif type(node) is Taken:
                 node.index = self._lower_take(node)
             else:
@@ -91,14 +117,33 @@ class Program:
                     node.index = self._lower(node, indices)
         return number.index  # type: ignore[no-any-return]
 
+    def _lower_source(self, node: Traced) -> int:
+        op, position = node.source
+        if op == "formal":
+            return self._append(Instruction(op, (), position), self._kind_of_loop(position))
+        if isinstance(node, Data):
+            position, cells = len(self.data), node.cells
+            if node.changes != NEVER:
+                (kind, first), (_, second) = cells[0].source, cells[1].source
+                cells = kind, range(first, second, second - first)
+            self.data.append(cells)
+        return self._append(Instruction(op, (), position), COLUMN if node.changes == BY_ROW else SHARED)
+
     def _lower(self, node: Traced, operands: tuple[int, ...]) -> int:
         op = node.rule
         assert op is not None
         if op is CHECKED:
             slope, value = operands
             self.checks.setdefault(slope, "defined")
-            self.checks[value], self.has_derivatives = "finite", True
+            self.checks[value] = "finite"
             return slope
+        if op is VARIED and self.nudges:
+            x, nudge = node.operands[0], self._nudge
+            return self._index_of(ops.where(nudge == 0.0, x, nudged(x, nudge, len(self.instructions))))
+        if isinstance(op, Loop | Pick):
+            return (
+                self._lower_loop(node, op, operands) if isinstance(op, Loop) else self._lower_pick(node, op)
+            )
         if node.changes == NEVER and all(self.kinds[x] == CONSTANT for x in operands):
             return self.constant(op.forward(*map(self.constant_at, operands)))
         if op.compiled is NATIVE:
@@ -139,7 +184,7 @@ class Program:
 
     def _lower_take(self, node: Taken) -> int:
         row = self.row_of(node)
-        if node.table.changes == BY_ROW:  # every cell is computed anyway
+        if node.table.changes >= BY_ROW:  # every cell is computed anyway
             chosen, *others = node.operands[1:]
             for position, cell in enumerate(others, start=1):
                 chosen = ops.where(row == position, cell, chosen)
@@ -163,6 +208,39 @@ class Program:
             self._known[id(table)] = self._append(Instruction("table", computed, len(self.tables)), SHARED)
             self.tables.append((cells, table.width))
         return self._known[id(table)]
+
+    def _kind_of_loop(self, number: int) -> int:
+        """All that a loop computes varies by row if any of it does."""
+        changes = self.trace.loops[number].changes if number in self.trace.loops else NEVER
+        return (
+            self._kind_of_loop(changes - BY_ROW)
+            if changes > BY_ROW
+            else VARYING
+            if changes == BY_ROW
+            else SHARED
+        )
+
+    def _lower_loop(self, node: Traced, loop: Loop, operands: tuple[int, ...]) -> int:
+        """loops.py gives it its operands, once it is known which of its outputs are needed."""
+        inputs, outputs = (list(map(self._index_of, some)) for some in (loop.inputs, loop.outputs))
+        parts, n = loop.parts_of(operands), loop.n_state
+        sources: dict[int, Sequence[int]] = dict(zip(inputs[:n], zip(parts, outputs)))
+        for formal, part in list(zip(inputs, parts))[loop.n_fixed :]:
+            sources[formal] = part if isinstance(part, list) else [part]
+        scope = max(node.changes - BY_ROW, 0)
+        self.loops[loop.number] = LoopPlan(loop.length, loop.reverse, scope, inputs[:n], sources, outputs[n:])
+        return self._append(Instruction("loop", (), loop.number), self._kind_of_loop(loop.number))
+
+    def _lower_pick(self, node: Traced, pick: Pick) -> int:
+        (output, step), (source,) = pick.port, node.operands
+        while (successor := source.rule.successor) and successor[0].changes == source.changes:
+            source, output = successor[0], successor[1][output]
+        loop = self._index_of(source)
+        plan = self.loops[source.rule.number]
+        if output < len(plan.states):
+            return self.apply("final", (loop,), plan.states[output])
+        series = self.apply("series", (loop,), plan.ys[output - len(plan.states)])
+        return series if step is None else self.apply("item", (series,), step)
 
     def _append(self, instruction: Instruction, kind: int) -> int:
         self._size += (len(instruction.operands) + 1) // 2 or kind != CONSTANT

@@ -1,7 +1,6 @@
 """Tracing a function so that its code gives what the function would, and knowing when to trace again."""
 
 import contextlib
-import pickle
 import random
 import sys
 import threading
@@ -16,9 +15,9 @@ import numpy as np
 from ..autodiff.errors import TraceError
 from ..autodiff.op import Number
 from ..autodiff.value import Value
-from .program import Program
+from .program import program_for
 from .trace import Trace, refuse
-from .watch import Unwatched, Watch
+from .watch import Unwatched, Watch, state_of
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ _MAY_REACH_THE_WORLD = _WORLD | {"random", "default_rng", "load", "loadtxt", "ge
 
 
 class Recording(NamedTuple):
-    program: Program
+    trace: Trace
     results: list[Number]
     extra: Any  # whatever else the traced run returned
     outside: list[Value]  # what the trace's leaves stand for
@@ -53,13 +52,26 @@ def record(
             numbers, extra = run(trace)
             if trace.refusal:
                 raise trace.refusal
-            results, program = trace.finished(numbers), Program(trace)
+            names = watch.names
+            asks_for_types = names & {"isinstance", "type"} and names & {
+                "int",
+                "integer",
+                "Integral",
+                "float",
+            }
+            if trace.has_ints and (trace.made_text or asks_for_types or "dtype" in names):
+                raise TypeError("f needs its ints as ints")
+            results = trace.finished(numbers)
+            trace.require_size(len(results))
+            trace.require_closed_loops(results)
             trace.nodes = [node for node in trace.nodes if node.uses >= 0]  # most have gone into dots
             fingerprint = trace.fingerprint(results)
             if trace.has_primitives():
-                program.indices_of(results)  # their formulas may read outside Values
+                program_for(trace, careful=False).indices_of(
+                    results
+                )  # their formulas may read outside Values
                 fingerprint = fingerprint, _Unique()
-        return Recording(program, results, extra, trace.seal(), watch, fingerprint)
+        return Recording(trace, results, extra, trace.seal(), watch, fingerprint)
 
     watches: list[Watch] = []
     try:
@@ -99,12 +111,12 @@ def _no_randomness(watch: Watch) -> Iterator[None]:
     is_suspect = watch.calls_libraries or generators or not watch.names.isdisjoint(_MAY_REACH_THE_WORLD)
     if watch.calls_libraries:  # they may draw from the global generators
         generators |= {"random": random.random.__self__, "numpy.random": np.random.rand.__self__}  # type: ignore[attr-defined]
-    before = {name: _state_of(generator) for name, generator in generators.items()}
+    before = {name: state_of(generator) for name, generator in generators.items()}
     with contextlib.ExitStack() as stack:
         calls = stack.enter_context(_calls_to_the_world()) if is_suspect else []
         yield
     for name, generator in generators.items():
-        if _state_of(generator) != before[name]:
+        if state_of(generator) != before[name]:
             raise TraceError(
                 f"the function draws random numbers from {name}, and compiled code would repeat the same ones"
                 " for ever. Draw them outside, and pass them in as arguments or as columns of the data."
@@ -114,10 +126,6 @@ def _no_randomness(watch: Watch) -> Iterator[None]:
             f"the function {calls[0]}, and compiled code would keep the first answer for ever",
             "Do that outside the function, and pass the numbers in",
         )
-
-
-def _state_of(generator: Any) -> bytes:
-    return b"" if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
 
 
 @contextlib.contextmanager

@@ -1,26 +1,27 @@
 """The compiler's door for data sets: a function of one row, run on many."""
 
-import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..autodiff.backward import gradients
-from ..autodiff.errors import DomainError, TraceError, bad_gradient, describe
+from ..autodiff.errors import DomainError, TraceError, bad_result, describe
 from ..autodiff.forms import as_floats
+from ..autodiff.limits import nudged
 from ..autodiff.op import Number, current_trace
 from ..autodiff.ops import CHAIN
-from ..autodiff.sweep import graph_order
-from ..autodiff.value import Value, data_of
-from .emit import Retry
-from .gradient import gradient_outputs
+from ..autodiff.packed import assign, data_of
+from ..autodiff.transforms import gradient_by, hessian, wants_reasons
+from ..autodiff.value import Value, graph_order
+from .emit import Outcome, carefully
+from .gradient import gradient_outputs, hessian_outputs, jacobian_outputs
 from .kernel import Kernel
 from .native import simd_lanes
 from .packing import PackedRows
-from .program import Program
+from .program import Program, program_for
 from .recording import Cache, Recording, Versions, record
 from .stages import Outputs
 from .table import Floats
@@ -30,11 +31,23 @@ from .watch import Unwatched
 T = TypeVar("T")
 
 MAX_OPERATIONS = 1_000_000
-WAY_OUT = "That is the limit for one row: use a smaller model."
+WAY_OUT = "That is the limit for one row: use a smaller model, or scan for a long loop."
 
 # f(parameters, x, y) gives a list of numbers, and anything else that its caller wants to know.
 RowFunction: TypeAlias = Callable[[list[Number], list[Number], list[Number]], tuple[list[Number], Any]]
-Purpose: TypeAlias = Literal["map", "mean", "gradient", "mean and gradient"]
+Data: TypeAlias = PackedRows | tuple[Floats, Floats | None]  # X and y
+Purpose: TypeAlias = Literal["map", "mean", "gradient", "values", "mean and gradient", "jacobian", "hessian"]
+
+_ORDERS = {
+    "map": 0,
+    "mean": 0,
+    "gradient": 1,
+    "values": 0,
+    "mean and gradient": 1,
+    "jacobian": 1,
+    "hessian": 2,
+}
+_PACKED = "values", "mean and gradient", "jacobian", "hessian"  # these take PackedRows
 
 
 class RowCode(Unwatched):
@@ -43,30 +56,56 @@ class RowCode(Unwatched):
     A mean is that of the first result, and a gradient that of the last.
     """
 
-    def __init__(self, program: Program, results: Sequence[Number], widths: tuple[int, int]) -> None:
-        self._program, self._results, self._widths = program, results, widths
+    def __init__(self, trace: Trace, results: Sequence[Number], widths: tuple[int, int]) -> None:
+        self.trace, self._results, self._widths = trace, results, widths
         self._kernels: dict[Hashable, Kernel] = {}
 
     def kernel(self, purpose: Purpose, careful: bool, one_row: bool = False) -> Kernel:
         if (kernel := self._kernels.get(key := (purpose, careful, one_row))) is None:
-            with self._program.trace.running():
+            with self.trace.running():
                 widths = (self._widths[0], 0) if purpose == "map" else self._widths
-                lanes = 1 if one_row else simd_lanes()
+                program, lanes = program_for(self.trace, careful), 1 if one_row else simd_lanes()
                 kernel = self._kernels[key] = self._kernels.get(key) or Kernel(
-                    self._program, self._outputs(purpose, careful), widths, lanes, careful,
-                    packed=purpose == "mean and gradient",
-                )  # fmt: skip
+                    program,
+                    self._outputs(program, purpose, careful),
+                    widths,
+                    lanes,
+                    careful,
+                    purpose in _PACKED,
+                )
         return kernel
 
-    def _outputs(self, purpose: Purpose, careful: bool) -> Outputs:
-        program, results = self._program, self._results
-        if purpose == "map":
+    def _outputs(self, program: Program, purpose: Purpose, careful: bool) -> Outputs:
+        results = self._results
+        if purpose in ("map", "values"):
             return Outputs(kept=program.indices_of(results))
-        program.indices_of(results)
+        if purpose in ("jacobian", "hessian"):
+            return (jacobian_outputs if purpose == "jacobian" else hessian_outputs)(program, results[0])
         if purpose == "mean":
             share = CHAIN(program.trace.columns[-1], results[0])  # the last column is the row's weight
             return Outputs(n_results=1, sums={0: program.indices_of([share])[0]})
         return gradient_outputs(program, results[-1], None if purpose == "gradient" else results[0], careful)
+
+    def run(
+        self, purpose: Purpose, weights: Sequence[Any], leaves: list[float], data: Data, one_row: bool = False,
+        share_cores: bool = True,
+    ) -> Outcome:  # fmt: skip
+        """`weights` are numbers for the arguments, as a list of floats, lists and flat arrays."""
+        n_nudged = self.trace.n_trained if _ORDERS[purpose] else 0
+
+        def attempt(careful: bool, nudge: float) -> tuple[Floats, bool]:
+            kernel, numbers = self.kernel(purpose, careful, one_row), weights
+            if nudge:
+                flat = np.hstack([*weights, []])
+                numbers = [nudged(flat[:n_nudged], nudge, np.arange(n_nudged)), flat[n_nudged:]]
+            others = as_floats([*leaves, nudge]) if leaves or careful else None
+            if isinstance(data, PackedRows):
+                return (kernel.map_packed if kernel.outputs.kept else kernel.sum_packed)(
+                    numbers, others, data
+                )
+            return kernel.run(numbers, others, *data, share_cores)
+
+        return carefully(attempt, self.trace.has_derivatives or n_nudged > 0)
 
 
 _recent_code: Cache[RowCode] = Cache(16)
@@ -79,11 +118,13 @@ def compile_rows(
     versions: Versions["Rows"],
     key: Hashable,
     shared_code: Cache[RowCode] = _recent_code,
+    others: Sequence[bool] = (),
 ) -> "Rows":
     """f as machine code, with a gradient by `parameters`. Other outside Values are read at each use.
 
     `versions` keeps it under `key` while the state that f reads stays the same. Functions whose graphs
-    are alike find each other's code in `shared_code`.
+    are alike find each other's code in `shared_code`. After the parameters, f may take `others`, which have no
+    gradient: for each, whether it is an int.
     """
     if current_trace.get():
         refuse("fit, predict and compiled costs cannot run inside compiled code", "Call the model on one row")
@@ -92,7 +133,8 @@ def compile_rows(
         versions.note_new_trace(key)
 
         def run(trace: Trace) -> tuple[list[Number], Any]:
-            arguments = trace.new_arguments(len(parameters), parameters)
+            arguments = trace.new_arguments(len(parameters) + len(others), parameters)
+            trace.n_trained, trace.has_ints = len(parameters), any(others)
             x, y, _ = [trace.new_columns(width) for width in (*widths, 1)]
             return f(arguments, x, y)
 
@@ -112,78 +154,103 @@ class Rows(Unwatched):
         self, f: RowFunction, parameters: Sequence[Value], recording: Recording, code: RowCode
     ) -> None:
         self.parameters, self.extra, self.code = parameters, recording.extra, code
-        self._f, self._outside, self._retry = f, recording.outside, Retry()
+        self._f, self._outside = f, recording.outside
 
-    def leaves(self) -> Floats | None:
+    def leaves(self) -> list[float]:
         """The present numbers of the outside Values that are not parameters."""
-        return as_floats(data_of(self._outside)) if self._outside else None
+        return data_of(self._outside)
 
     def map(self, X: Floats) -> Floats:
         """The results for each row. They may be NaN; what the eager engine would refuse is an error."""
-
-        def attempt(careful: bool, X: Floats, _: object = None) -> tuple[Floats, bool]:
-            return self.code.kernel("map", careful).run([], self.leaves(), X, None)
-
-        table, fine = self._retry.run(attempt, X)
-        if not fine:
-            self._raise_from_first_bad_row(lambda X, y: attempt(True, X)[1], X, X[:, :0], None)
-        return table
+        return self.compute("map", [], (X, None))
 
     def mean(self, weights: Sequence[Any], X: Floats, y: Floats, share_cores: bool = True) -> float:
         """The mean of the first result. It is not finite if any row is undefined."""
+        sums, defined = self.attempt("mean", weights, (X, y), share_cores)
+        return sums.item() if defined else math.nan
 
-        def attempt(careful: bool) -> tuple[Floats, bool]:
-            return self.code.kernel("mean", careful).run(weights, self.leaves(), X, y, share_cores)
+    def compute(self, purpose: Purpose, weights: Sequence[Any], data: Data, rows_of: str = "") -> Floats:
+        """The numbers, or the error that says why they are undefined."""
+        numbers, defined = self.attempt(purpose, weights, data)
+        if defined:
+            return numbers
+        if not wants_reasons.get() and not np.isfinite(numbers).all():
+            raise DomainError("the cost or its gradient is undefined")
 
-        sums, fine = self._retry.run(attempt)
-        return sums.item() if fine else math.nan
+        def is_fine(some: Data) -> bool:
+            return self.attempt(purpose, weights, some)[1]
 
-    def mean_and_gradient(self, weights: Sequence[Any], rows: PackedRows) -> tuple[Floats, bool]:
-        """The gradient with the mean after it, and whether they are defined. A gradient may be infinite."""
-        sums, fine = self._sum_packed(self._retry.careful, weights, rows)
-        if not fine:
-            sums, fine = self._retry.run(self._sum_packed, weights, rows)
-        if fine or np.isnan(sums).any() or not np.isinf(sums[:-1]).any():
-            return sums, fine
-        return sums, math.isfinite(self.mean(weights, *rows.unpack()))
+        for row in itertools.islice(_bad_rows(is_fine, purpose, *_tables(data)), 1):
+            self._run_eagerly(purpose, weights, data, row, rows_of)
+        raise DomainError("the cost or its gradient is undefined: +inf in some rows meets -inf in others")
 
-    def _sum_packed(self, careful: bool, weights: Sequence[Any], rows: PackedRows) -> tuple[Floats, bool]:
-        return self.code.kernel("mean and gradient", careful).sum_packed(weights, self.leaves(), rows)
+    def explain(self, weights: Sequence[Any], X: Floats, y: Floats, rows_of: str = "") -> None:
+        """Raise the error that says why the mean is undefined."""
+        self.compute("mean", weights, (X, y), rows_of)
 
-    def explain(
-        self, weights: Sequence[Any], X: Floats, y: Floats, gradient: bool = False, rows_of: str = ""
-    ) -> NoReturn:
-        """Raise the error that says why the mean, or its gradient, is undefined."""
+    def attempt(
+        self, purpose: Purpose, weights: Sequence[Any], data: Data, share_cores: bool = True
+    ) -> tuple[Floats, bool]:
+        """The numbers, and whether they are defined. A derivative may be infinite."""
+        numbers, fine, settled = self.code.run(purpose, weights, self.leaves(), data, False, share_cores)
+        if not fine and _ORDERS[purpose] and np.isinf(numbers).any() and not np.isnan(numbers).any():
+            fine = math.isfinite(self.mean(weights, *_tables(data)))
+        if fine and not settled:
 
-        def is_fine(X: Floats, y: Floats) -> bool:
-            if gradient:
-                return self.mean_and_gradient(weights, PackedRows(X, y))[1]
-            return math.isfinite(self.mean(weights, X, y))
+            def is_settled(some: Data) -> bool:
+                return self.code.run(purpose, weights, self.leaves(), some).settled
 
-        self._raise_from_first_bad_row(is_fine, X, y, np.hstack([*weights, []]).tolist(), rows_of)
+            tables = _tables(data)
+            for row in _bad_rows(is_settled, purpose, *tables):
+                self._run_eagerly(purpose, weights, tables, row)
+        return numbers, fine
 
-    def _raise_from_first_bad_row(
-        self,
-        is_fine: Callable[[Floats, Floats], bool],
-        X: Floats,
-        y: Floats,
-        weights: list[float] | None,
-        rows_of: str = "",
-    ) -> NoReturn:
-        """Find the row by bisection, and run it on the eager engine, which says what went wrong."""
-        start, stop = 0, len(X)
-        while stop - start > 1:
-            middle = (start + stop) // 2
-            start, stop = (middle, stop) if is_fine(X[start:middle], y[start:middle]) else (start, middle)
-        f, width = functools.partial(self._f, [Value(weight) for weight in weights or ()]), X.shape[1]
+    def _run_eagerly(
+        self, purpose: Purpose, weights: Sequence[Any], data: Data, row: int, rows_of: str = ""
+    ) -> None:
+        """The eager engine raises if it has anything against this row."""
+        (X, y), numbers, n = _tables(data), np.hstack([*weights, []]).tolist(), len(self.parameters)
+        cells = [*X[row], *([] if y is None else y[row])]
+
+        def results(parameters: list[Number]) -> list[Number]:
+            def on_row(cells: list[Number]) -> list[Number]:
+                return self._f([*parameters, *numbers[n:]], cells[: X.shape[1]], cells[X.shape[1] :])[0]
+
+            return run_eagerly(on_row, cells)
+
+        # A model reads its own weights, and a cost those that it is given.
+        before, given = data_of(self.parameters), [Value(number) for number in numbers[:n]]
         try:
-            results, _ = run_eagerly(lambda row: f(row[:width], row[width:]), [*X[start], *y[start]])
-            if weights is not None:
-                require_gradient(results[0])
+            assign(self.parameters, numbers[:n])
+            if purpose == "hessian":
+                hessian(lambda parameters: results(parameters)[0])(numbers[:n])
+            found = [x if type(x) is Value else Value(x) for x in results(given)]
+            if purpose not in ("map", "values") and not math.isfinite(found[0].data):
+                raise bad_result(found[0])
+            if _ORDERS[purpose]:
+                gradient_by([*given, *self.parameters], found[-1])
         except (DomainError, ValueError, IndexError) as error:
             kind = next(kind for kind in (DomainError, ValueError, IndexError) if isinstance(error, kind))
-            raise kind(f"in {rows_of}row {start}, {error}") from None
-        raise DomainError("the cost or its gradient is undefined: +inf in some rows meets -inf in others")
+            raise kind(f"in {rows_of}row {row}, {error}") from None
+        finally:
+            assign(self.parameters, before)
+
+
+def _tables(data: Data) -> tuple[Floats, Any]:
+    return data.unpack() if isinstance(data, PackedRows) else data
+
+
+def _bad_rows(is_fine: Callable[[Data], bool], purpose: Purpose, X: Floats, y: Any) -> Iterator[int]:
+    """Find them by bisection, in order."""
+    waiting = [(0, len(X))]
+    while waiting:
+        start, stop = waiting.pop()
+        some = X[start:stop], None if y is None else y[start:stop]
+        if not is_fine(PackedRows(*some) if purpose in _PACKED else some):  # type: ignore[arg-type]
+            if stop - start == 1:
+                yield start
+            else:
+                waiting += (middle := (start + stop) // 2, stop), (start, middle)
 
 
 def run_eagerly(f: Callable[[list[Number]], T], numbers: Sequence[float]) -> T:
@@ -193,13 +260,6 @@ def run_eagerly(f: Callable[[list[Number]], T], numbers: Sequence[float]) -> T:
             return f([Value(number) for number in numbers])
         except TypeError:
             return f([float(number) for number in numbers])
-
-
-def require_gradient(result: Number) -> None:
-    """Raise what backward() would, but leave .grad alone."""
-    adjoints = gradients(result if isinstance(result, Value) else Value(result))
-    if any(map(math.isnan, adjoints.values())):
-        raise bad_gradient(adjoints)
 
 
 def _same(a: Sequence[Value], b: Sequence[Value]) -> bool:

@@ -22,16 +22,8 @@ class Part(NamedTuple):
     reusable: bool = False  # other parts are likely to have the same body
 
 
-def needed_by(instructions: list[Instruction], roots: Iterable[int]) -> list[int]:
-    needed = set(roots)
-    for index in reversed(range(len(instructions))):
-        if index in needed:
-            needed.update(instructions[index].operands)
-    return sorted(needed)
-
-
-def schedule(instructions: list[Instruction], roots: Iterable[int], whole: Container[int] = ()) -> list[int]:
-    """What the roots need, in order. Long dot products, but for those in `whole`, are cut up in place.
+def schedule(instructions: list[Instruction], needed: Iterable[int], whole: Container[int] = ()) -> list[int]:
+    """The needed ones in order. Long dot products, but for those in `whole`, are cut up in place.
 
     Each instruction runs soon after its operands, while they are still in registers. Where the terms of a
     sum are independent, this puts each term's backward pass right behind its forward pass.
@@ -43,7 +35,7 @@ def schedule(instructions: list[Instruction], roots: Iterable[int], whole: Conta
         chain, last_place = max(earlier, default=(len(ranks), 0))
         ranks[index] = chain, last_place if place is None else place
 
-    for index in needed_by(instructions, roots):
+    for index in needed:
         op, operands, _ = instructions[index]
         if op in DOTS and len(operands) > 2 * _TERMS and index not in whole:
             for piece in _cut_up(instructions, index):

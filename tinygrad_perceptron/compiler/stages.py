@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..autodiff.errors import TraceError
 from .emit import Emitter
 from .ir import Function
+from .loops import needed_for
 from .matrix import (
     Block,
     Gather,
@@ -19,7 +20,7 @@ from .matrix import (
     find_outer_products,
 )
 from .part import PartWriter, scalar_code
-from .schedule import Part, needed_by, schedule
+from .schedule import Part, schedule
 from .strips import writer_for
 
 MAX_STRAIGHT_OPERATIONS = 300_000
@@ -37,6 +38,7 @@ class Outputs:
     sums: Mapping[int, int] = field(default_factory=dict)  # for a cell, what each row adds to it
     scatters: Sequence[Scatter] = ()
     after: Mapping[int, int] = field(default_factory=dict)  # what is added once, from sums in spare cells
+    finite: Sequence[int] = ()  # these raise the alarm if they are not
 
 
 class Stages(NamedTuple):
@@ -61,19 +63,18 @@ def emit_stages(emitter: Emitter, outputs: Outputs) -> Stages:
     emitter.sizes["frame"] = len(outputs.kept) * lanes  # kept numbers begin each frame
     emitter.varying.update(sinks)
     last = [emitter.sink("accumulate", index, emitter.results_at + c) for c, index in outputs.after.items()]
-    roots = sinks + last + emitter.checks()
+    roots = sinks + last + emitter.checks() + [emitter.sink("finite", index) for index in outputs.finite]
     roots += [x for product in outer for x in product.needs()]
     roots += [x for scatter in outputs.scatters for x in scatter.needs()]
 
-    needed = needed_by(instructions, roots)
-    emitter.house_tables(needed)
+    needed = needed_for(emitter, roots)
     gathers, products = find_gathers(emitter, needed), find_matrix_products(emitter, needed)
     writers: dict[int, Callable[[Block], None]] = {id(loop): partial(loop.emit, emitter) for loop in gathers}
     writers |= {id(loop): writer_for(emitter, loop) for loop in outer}
     writers |= {id(loop): writer_for(emitter, loop) for loop in products}
     loops: list[MatrixProduct | Gather] = [*gathers, *products]
     looped = {index for loop in loops for index in loop.results}
-    order = schedule(instructions, roots, looped)
+    order = schedule(instructions, needed, looped)
     if len(order) > MAX_STRAIGHT_OPERATIONS:
         raise TraceError(f"too large to compile: over {MAX_STRAIGHT_OPERATIONS:,} operations for one row")
     stage_of = _stage_numbers(emitter, order, looped, last)
@@ -106,7 +107,7 @@ def emit_stages(emitter: Emitter, outputs: Outputs) -> Stages:
         functions.append(code.finish())
 
     work = sum((len(instructions[index].operands) + 1) // 2 for index in order if stage_of[index] >= 0)
-    work += sum(len(p.lefts) * len(p.cells) * len(p.cells[0]) for p in outer)
+    work += sum(len(p.lefts) * len(p.cells) * len(p.cells[0]) for p in outer) + emitter.loop_work
     before = scalar_code(emitter, straight[_BEFORE])
     return Stages(before, functions[::-1], after, lane_sums, lane_sums_at, aim_at, work)
 
@@ -122,7 +123,7 @@ def _stage_numbers(
         operands = instructions[index].operands
         if index in varying or not varying.isdisjoint(operands):
             varying.add(index)
-            stage_of[index] = max(0, *[stage_of.get(x, 0) for x in operands]) + (index in looped)
+            stage_of[index] = max([0, *[stage_of.get(x, 0) for x in operands]]) + (index in looped)
         elif index in late or not late.isdisjoint(operands):
             late.add(index)
             stage_of[index] = _AFTER

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import operator
 import threading
@@ -15,20 +16,23 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..autodiff import ops
-from ..autodiff.arithmetic import Arithmetic
 from ..autodiff.collector import collector_paused
 from ..autodiff.errors import TraceError, describe
 from ..autodiff.floats import is_number, to_float
 from ..autodiff.forms import flatten, rebuild
 from ..autodiff.functions import take
-from ..autodiff.op import NATIVE, Number, Op, UnaryOp, current_trace
+from ..autodiff.loop import FlatStep, Loop, Pick, Series
+from ..autodiff.op import NATIVE, Node, Number, Op, UnaryOp, current_trace
+from ..autodiff.packed import clock
 from ..autodiff.primitive import Primitive
-from ..autodiff.sweep import graph_order
-from ..autodiff.value import Value, clock
+from ..autodiff.value import Value, among, graph_order
+from .watch import Watch
 
 # How often a number changes. A result changes as often as the most changeable of its operands.
+# Beyond these, BY_ROW + n is "at each step of loop n". An inner loop has the higher number.
 NEVER, BY_CALL, BY_ROW = range(3)
 
+MAX_NUMBERS, MAX_STEPS = 2_000_000, 20_000_000
 _FEWEST_PRODUCTS = 3  # in a sum that is worth turning into a dot product
 
 
@@ -69,7 +73,7 @@ def _logic(op: Op) -> Callable[[Traced, Number], Any]:
     return method
 
 
-class Traced(Arithmetic):
+class Traced(Node):
     """A number whose value will be known only when the compiled code runs."""
 
     __slots__ = ("changes", "index", "label", "operands", "rule", "source", "trace", "uses")
@@ -152,6 +156,16 @@ class Taken(Traced):
         return self.row, *self.table.cells[self.column :: self.table.width]
 
 
+class Data(Traced):
+    """A series with no gradient, as one node: fixed numbers, or arguments or columns at even steps."""
+
+    __slots__ = ("cells",)
+
+    def __init__(self, trace: Trace, cells: Any) -> None:
+        super().__init__(trace, NEVER if isinstance(cells, np.ndarray) else cells[0].changes)
+        self.cells, self.source = cells, ("data", 0)
+
+
 class Trace:
     """One run of a function. Its graph starts from `arguments`, `columns` and the outside Values that it met.
 
@@ -167,12 +181,16 @@ class Trace:
         self.outside: list[Value] = []
         self.nodes: list[Traced] = []  # in the order of their making
         self.taken: list[Taken] = []
-        self.has_ints = self.made_text = self.sealed = self.is_row = False
+        self.loops: dict[int, Traced] = {}  # by their numbers
+        self.n_trained = 0  # of the arguments, from the first on
+        self.has_derivatives = self.has_ints = self.made_text = self.sealed = self.is_row = False
+        self.program: Any = None  # whose instructions the nodes point to
         self.lock = threading.RLock()  # its graph may grow later, when more code is compiled from it
         self.refusal: TraceError | None = None
         self.limit, self._way_out = limit, way_out
         self._started = next(clock)
         self._sums: list[Traced] = []
+        self._loop_numbers = itertools.count(1)
         self._tables: dict[Hashable, Table] = {}
         self._stand_ins: dict[Value, Traced] = {}
         self._outside_results = set(outside_results)
@@ -193,15 +211,20 @@ class Trace:
 
     def new_arguments(self, count: int, values: Sequence[Value] = ()) -> list[Traced]:
         """Numbers that each call gives. They stand in for `values`, if there are any."""
-        self.require_size(count)
-        self.arguments += (new := [self.source("argument", len(self.arguments) + i) for i in range(count)])
+        self.arguments += (new := self._new_sources("argument", len(self.arguments), count))
         self._stand_ins.update(zip(values, new))
         return new
 
     def new_columns(self, count: int) -> list[Traced]:
-        self.require_size(count)
-        self.columns += (new := [self.source("column", len(self.columns) + i) for i in range(count)])
+        self.columns += (new := self._new_sources("column", len(self.columns), count))
         return new
+
+    def _new_sources(self, kind: str, first: int, count: int) -> list[Traced]:
+        if count > MAX_NUMBERS:
+            raise TraceError(
+                f"too large to compile: over {MAX_NUMBERS:,} numbers in one call or row. {self._way_out}"
+            )
+        return [self.source(kind, position) for position in range(first, first + count)]
 
     def source(self, kind: str, position: int) -> Traced:
         node = Traced(self, BY_ROW if kind == "column" else BY_CALL)
@@ -211,10 +234,13 @@ class Trace:
     def as_row(self, results: Sequence[Number]) -> None:
         """Make the arguments a row of data, and the outside Values the arguments."""
         self.columns, self.arguments, self.leaves, self.is_row = self.arguments, self.leaves, [], True
+        self.n_trained = len(self.arguments)
         for kind, changes, sources in ("column", BY_ROW, self.columns), ("argument", BY_CALL, self.arguments):
             for position, node in enumerate(sources):
                 node.source, node.changes = (kind, position), changes
         for node in self.order([*self.nodes, *results]):
+            if isinstance(node, Data) and node.changes != NEVER:
+                node.changes = BY_ROW
             if node.rule is None:
                 continue
             if not isinstance(node, Taken):
@@ -299,35 +325,128 @@ class Trace:
         self.nodes += new
         return rebuild(rows[0], new)
 
+    def loop(
+        self, step: FlatStep, state: list[Number], xs: list[Series], length: int, reverse: bool = False
+    ) -> Traced:
+        """Run the step once, on new stand-ins, and make its graph the rule of one node."""
+        if length > MAX_STEPS:
+            raise TraceError(f"too large to compile: scan has over {MAX_STEPS:,} steps")
+        number = next(self._loop_numbers)
+        formals = [self.source("formal", number) for _ in range(len(state) + len(xs))]
+        for formal in formals:
+            formal.changes = BY_ROW + number
+        next_state, ys = step(formals[: len(state)], formals[len(state) :])
+        outputs, scope = self.finished([*next_state, *ys]), BY_ROW + number
+        if _changes(outputs) > scope:
+            _refuse_escape()
+
+        nodes = graph_order(outputs, lambda node: node.changes < scope)
+        outside = [node for node in nodes if node.changes < scope]
+        body, used = [node for node in nodes if node.changes == scope and node.rule], set(map(id, nodes))
+        read = [(x, self._series(xs[i])) for i, x in enumerate(formals[len(state) :]) if id(x) in used]
+        fixed = [*self.finished(state), *outside]
+        changes = _changes([*fixed, *[x for _, xs in read for x in ([xs] if isinstance(xs, Traced) else xs)]])
+        series = [self._for_scope(xs, changes, length) for _, xs in read]
+        rule = Loop(
+            formals[: len(state)], outside, [x for x, _ in read], outputs, body, length, reverse, number
+        )
+        self.loops[number] = node = self.apply(rule, rule.operands_for(fixed, series))
+        return node
+
+    def _series(self, numbers: Series) -> Series:
+        if isinstance(numbers, Traced):
+            return numbers
+        if isinstance(numbers, range):
+            return Data(self, np.arange(numbers.start, numbers.stop, numbers.step).astype(float))
+        if getattr(numbers, "dtype", np.dtype(object)).kind in "biuf":
+            return Data(self, np.array(numbers, float))
+        kinds = set(map(type, numbers := list(numbers)))
+        if not any(issubclass(kind, Node) for kind in kinds):
+            return Data(self, np.array(numbers if kinds <= {float} else list(map(to_float, numbers))))
+        if kinds == {Traced} and len(numbers) > 1 and not (numbers[0].rule or numbers[1].rule):
+            (kind, first), (_, second) = numbers[0].source, numbers[1].source
+            given = {"argument": self.arguments, "column": self.columns}.get(kind, [])
+            evenly = given[first :: second - first][: len(numbers)] if second != first else []
+            is_trained = (
+                kind == "argument"
+                and min(first, first + (second - first) * (len(numbers) - 1)) < self.n_trained
+            )
+            if not is_trained and len(evenly) == len(numbers) and all(map(operator.is_, evenly, numbers)):
+                return Data(self, numbers)
+        return self.finished(numbers)
+
+    def _for_scope(self, series: Series, changes: int, length: int) -> Series:
+        """The derivative of a series can neither be added to another, nor be carried through an outer loop."""
+        if not (isinstance(series, Traced) and isinstance(series.rule, Pick)):
+            return series
+        output, (loop,) = series.rule.port[0], series.operands
+        if changes > max(loop.changes, BY_ROW):
+            return [Pick(output, t)(loop) for t in range(length)]
+        return Pick(output)(loop)
+
+    @contextlib.contextmanager
+    def without_side_effects(self, step: Callable[..., Any]) -> Iterator[None]:
+        """A step that is traced once must be one that does the same each time."""
+        watch = Watch(step)
+        before = watch.generator_states()
+        yield
+        changed = [place.name for place in watch.changes()]
+        changed += [name for name, state in watch.generator_states().items() if state != before[name]]
+        if changed:
+            refuse(
+                f"scan's step changes {changed[0]}, but it is traced only once",
+                "Put that in the state or in xs",
+            )
+
     def order(self, results: Sequence[Number]) -> list[Traced]:
         """The nodes that the results and the lookups need, each after its operands."""
         roots, tables = [], set()
         for node in self.taken:
+            if node.changes > BY_ROW:  # it is part of a loop's rule
+                continue
             if id(node.table) not in tables:
                 tables.add(id(node.table))
                 roots += node.table.cells
             roots += node.row, node
-        return graph_order([*roots, *results], set(map(id, self.taken)))  # type: ignore[return-value]
+        return graph_order([*roots, *results], lambda node: type(node) is Taken)
 
     def fingerprint(self, results: Sequence[Number]) -> Hashable:
         """Equal for graphs that compile to the same code, derivatives included."""
-        sources = [*self.arguments, *self.columns, *self.leaves]
-        serials: dict[int, Any] = {id(node): serial for serial, node in enumerate(sources)}
-        steps: list[Hashable] = [len(self.arguments), len(self.columns), len(self.leaves)]
+        serials: dict[int, Any] = {}
+        steps: list[Hashable] = [len(self.arguments), self.n_trained, len(self.columns), len(self.leaves)]
 
         def names(numbers: Sequence[Number]) -> tuple[Hashable, ...]:
             return tuple([x.hex() if type(x) is float else serials[id(x)] for x in numbers])
 
-        for node in self.order(results):
-            if isinstance(node, Taken):
-                if id(node.table) not in serials:
-                    serials[id(node.table)] = len(serials)
-                    steps.append((node.table.width, names(node.table.cells)))
-                steps.append((serials[id(node.table)], serials[id(node.row)], node.column))
-            elif node.rule is not None:
-                steps.append((node.rule, names(node.operands)))
-            serials.setdefault(id(node), len(serials))
+        def note(nodes: Sequence[Any]) -> None:
+            for node in nodes:
+                rule = node.rule
+                if isinstance(node, Data):
+                    cells = node.cells
+                    steps.append(
+                        cells.tobytes() if node.changes == NEVER else (cells[0].source, cells[1].source)
+                    )
+                elif rule is None:
+                    steps.append(node.source[0] if node.changes > BY_ROW else node.source)
+                elif isinstance(node, Taken) and node.changes <= BY_ROW:
+                    if id(node.table) not in serials:
+                        serials[id(node.table)] = len(serials)
+                        steps.append((node.table.width, names(node.table.cells)))
+                    steps.append((serials[id(node.table)], serials[id(node.row)], node.column))
+                elif isinstance(rule, Loop):
+                    note([*rule.inputs[: rule.n_state], *rule.inputs[rule.n_fixed :], *rule.body])
+                    shape = rule.length, rule.reverse, rule.n_state, len(rule.ports)
+                    steps.append((shape, names(rule.inputs), names(rule.outputs), names(node.operands)))
+                else:
+                    steps.append((rule.port if isinstance(rule, Pick) else rule, names(node.operands)))
+                serials.setdefault(id(node), len(serials))
+
+        note(self.order(results))
         return *steps, names(results)
+
+    def require_closed_loops(self, results: Sequence[Number]) -> None:
+        if _changes(results) > BY_ROW:
+            _refuse_escape()
 
     def has_primitives(self) -> bool:
         """Their formulas are the user's code, of which the graph shows nothing."""
@@ -342,7 +461,7 @@ class Trace:
         if not isinstance(number, Value):
             return to_float(number)
         if number not in self._stand_ins:
-            values: Sequence[Any] = graph_order([number], self._known) if number.rule else [number]
+            values: Sequence[Any] = graph_order([number], among(self._known)) if number.rule else [number]
             for value in values:
                 if value not in self._stand_ins:
                     self._stand_ins[value] = self._stand_in_for(value)
@@ -408,6 +527,10 @@ class _Wrapped(Op):
     def __init__(self, number: Traced) -> None:
         super().__init__("traced", lambda: math.nan, tuple)
         self.number = number
+
+
+def _refuse_escape() -> NoReturn:
+    refuse("a number from inside scan's step is used after the loop", "Return it from the step, as y")
 
 
 def _changes(numbers: Iterable[Number]) -> int:

@@ -4,6 +4,7 @@ Code names the globals and attributes that it reads, so the walk follows those n
 at the code of installed libraries, and takes their objects as wholes.
 """
 
+import abc
 import contextlib
 import dis
 import functools
@@ -27,6 +28,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ..autodiff.arrays import node_array
 from ..autodiff.errors import TraceError
 from ..autodiff.forms import slots_of
 from ..autodiff.op import Node, Op
@@ -41,6 +43,7 @@ _PACKAGE = __name__.partition(".")[0]
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...), object, types.CodeType}
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
 _NO_STATE = (np.number, np.bool_, np.dtype, logging.Logger, type(threading.Lock()), type(threading.RLock()))
+_NO_STATE += (type(vars(abc.ABC)["_abc_impl"]),)  # type: ignore[assignment]
 _COLLECTIONS = list, tuple, set, frozenset, deque, dict, types.MappingProxyType
 # Their code is known to read nothing but its arguments.
 _PURE = {_PACKAGE, "builtins", "math", "numpy", "collections", "itertools"}
@@ -111,6 +114,9 @@ class Watch(Unwatched):
         ]
         return changed + [place for place in self._copies if place.read() != place.seen]
 
+    def generator_states(self) -> dict[str, bytes]:
+        return {name: state_of(generator) for name, generator in self.generators.items()}
+
     def restore(self) -> None:
         for place in self.changes():
             if place.put:
@@ -121,6 +127,10 @@ class Watch(Unwatched):
         objects = [place.seen for place in self._slots] + [x for place in self._contents for x in place.seen]
         plain = [repr(x) for x in objects if type(x) in _PLAIN or isinstance(x, np.generic)]
         return [plain, [len(place.seen) for place in self._contents], [place.seen for place in self._copies]]
+
+
+def state_of(generator: Any) -> bytes:
+    return b"" if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
 
 
 def _hold_the_same(collections: list[Any], lengths: list[int], items: list[Any]) -> bool:
@@ -262,7 +272,7 @@ class _Walk:
             self.generators[name] = x
         elif x is os.environ or x is os.getenv:
             self.copies.append(_Place("os.environ", functools.partial(os.environ.copy), os.environ.copy()))
-        elif kind is np.ndarray:
+        elif kind is np.ndarray or kind is node_array():
             self._array(x, name)
         elif kind is types.FunctionType:
             self._function(x, name)
@@ -382,7 +392,7 @@ class _Walk:
         kinds = set(map(type, items))
         if kinds == {Value}:
             self._note_values(items)
-        elif not kinds <= _PLAIN:
+        elif Value in kinds or not all(kind in _PLAIN or issubclass(kind, Node) for kind in kinds):
             self._waiting += [
                 (x, f"{name}[{key!r:.20}]") for key, x in zip(keys, items) if type(x) not in _PLAIN
             ]

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..autodiff.forms import as_floats
-from ..autodiff.value import Value, assign, data_of
+from ..autodiff.packed import assign, data_of
+from ..autodiff.value import Value
 from ..compiler import Descent, Point, Rule
 from .data import Samples, samples_for
 from .diagnosis import TrainingWarning, Trouble, diagnose, diverged

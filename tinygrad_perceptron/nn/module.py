@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from ..autodiff.forms import is_array, slots_of
+from ..autodiff.arrays import is_array
+from ..autodiff.forms import slots_of
 from ..autodiff.value import Value
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, TypeAlias
 from ..autodiff.floats import is_number
 from ..autodiff.forms import as_floats
 from ..autodiff.op import Number
-from ..autodiff.value import Value, assign, data_of
+from ..autodiff.packed import assign, data_of
+from ..autodiff.value import Value
 
 Numbers: TypeAlias = Sequence[Number]
 # update(weight, grad, state, clock, settings) gives the next weight, state and clock.

@@ -10,7 +10,8 @@ import uuid
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
-from ..autodiff.value import Value, assign
+from ..autodiff.packed import assign
+from ..autodiff.value import Value
 from .activations import ACTIVATIONS
 from .mlp import MLP
 from .module import parameters_of, paths_of

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..autodiff import ops
-from ..autodiff.arithmetic import Arithmetic
 from ..autodiff.labels import SUBSCRIPT
-from ..autodiff.op import Number, Op
+from ..autodiff.op import Node, Number, Op
 from .names import Names
 from .notation import ELLIPSIS, POWERS, Formula, call, number, write
 from .steps import Step
@@ -20,7 +19,7 @@ def _comparison(compare: Callable[[float, float], bool]) -> Callable[["Symbol", 
     return lambda self, other: compare(self.value, _as_symbol(other).value)
 
 
-class Symbol(Arithmetic):
+class Symbol(Node):
     """A formula and its number. Comparisons look at the number, so a rule shows the branch that it took.
 
     `known` maps a formula's text to a shorter name for it, such as σ(z) to ŷ.

@@ -7,9 +7,9 @@ from numbers import Integral
 from typing import Any
 
 from ..autodiff import ops
-from ..autodiff.backward import gradients, topological_order
+from ..autodiff.backward import topological_order
 from ..autodiff.op import Number, Op
-from ..autodiff.value import Value
+from ..autodiff.value import Value, gradients
 
 
 class Step:

@@ -1,0 +1,179 @@
+"""scan: a loop that compiles as a loop, however long it is."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .arrays import as_array, holds_numbers, is_array
+from .errors import AfterStep
+from .floats import is_number
+from .forms import flatten, is_sequence, rebuild
+from .loop import Pick, Series
+from .op import Node, Number, current_trace
+from .value import Value
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tuple[Any, Any]:
+    """Run `state, y = step(state, x)` for each x, and return the last state and the list of ys.
+
+    >>> scan(lambda total, x: (total + x, total), 0, [1, 2, 3])
+    (6, [0, 1, 3])
+
+    The state, each x and each y is a number or a nest of numbers, and keeps its shape. y may be None.
+    xs is a sequence, an array or a range, or a dict of those, whose steps arrive as dicts.
+    """
+    flatten(state, "the state")
+    xs = _as_steps(xs)
+    length = _length(xs)
+    if length and (trace := current_trace.get()):
+        return _traced(trace, step, state, xs, length)
+    steps, ys = _each(xs), []
+    for t, x in enumerate(steps):
+        try:
+            _numbers_like(steps[0], x, f"xs[{t}]", "xs[0]")
+            numbers, y = _run(step, state, x, t)
+            emitted = _numbers_like(ys[0] if ys else y, y, f"y of step {t}", "that of step 0")
+        except Exception as error:
+            error.add_note(f"in step {t} of scan")
+            raise
+        state = rebuild(state, [_marked(number, t) for number in numbers])
+        ys.append(None if y is None else rebuild(ys[0] if ys else y, [_marked(x, t) for x in emitted]))
+    return state, ys
+
+
+def _run(step: Callable[[Any, Any], Any], state: Any, x: Any, t: int) -> tuple[list[Number], Any]:
+    """The numbers of the next state, and y."""
+    result = step(state, x)
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError(f"scan's step must return (state, y), where y may be None; got {result!r:.60}")
+    return _numbers_like(state, result[0], f"the state after step {t}", "the state before it"), result[1]
+
+
+def _marked(number: Number, t: int) -> Number:
+    return AfterStep(t)(number) if type(number) is Value and not math.isfinite(number._data) else number
+
+
+def _as_steps(xs: Any) -> Any:
+    if isinstance(xs, Mapping):
+        return {key: _as_steps(part) for key, part in xs.items()}
+    if holds_numbers(type(xs)) and not isinstance(xs, Steps):
+        if hasattr(xs, "mask") and is_array(xs) and xs.mask.any():
+            raise ValueError("xs has masked numbers: fill them in, and pass the mask as a second sequence")
+        return xs if is_array(xs) else xs.__array__()
+    if is_sequence(xs) or isinstance(xs, Iterator):
+        return xs if is_sequence(xs) else list(xs)
+    raise TypeError(f"scan needs a sequence, an array or a range as its xs, got {xs!r:.60}")
+
+
+def _length(xs: Any) -> int:
+    if not isinstance(xs, dict):
+        return len(xs)
+    lengths = {key: _length(part) for key, part in xs.items()}
+    if len(set(lengths.values())) != 1:
+        raise ValueError(f"scan needs sequences of one length, but their numbers of steps are {lengths}")
+    return max(lengths.values())
+
+
+def _each(xs: Any) -> Sequence[Any]:
+    if isinstance(xs, dict):
+        return [dict(zip(xs, x)) for x in zip(*map(_each, xs.values()))]
+    steps: Sequence[Any] = xs.tolist() if is_array(xs) and xs.ndim == 1 else xs  # NumPy's scalars are slow
+    return steps
+
+
+def _numbers_like(form: Any, x: Any, name: str, other: str) -> list[Number]:
+    """The numbers of x, in the order of those in `form`, whose shape it must have."""
+    if _is_scalar(form) and _is_scalar(x):
+        return [x]
+    parts: Iterable[tuple[Any, Any]]
+    if form is None and x is None:
+        parts = ()
+    elif isinstance(form, Mapping) and isinstance(x, Mapping) and form.keys() == x.keys():
+        parts = [(form[key], x[key]) for key in form]
+    elif _is_row(form) and _is_row(x) and len(form) == len(x):
+        parts = zip(_each(form), _each(x))
+    else:
+        raise ValueError(f"in scan, {name} has {_told(x)} where {other} has {_told(form)}")
+    return [number for part_form, part in parts for number in _numbers_like(part_form, part, name, other)]
+
+
+def _is_scalar(x: Any) -> bool:
+    return isinstance(x, Node) or is_number(x)
+
+
+def _is_row(x: Any) -> bool:
+    return is_sequence(x) or (is_array(x) and x.ndim > 0)
+
+
+def _told(x: Any) -> str:
+    if isinstance(x, Mapping):
+        return f"the keys {list(x)}"
+    return "a number" if _is_scalar(x) else f"{len(x)} items" if _is_row(x) else f"{x!r:.40}"
+
+
+# In a trace, the step runs once, and the loop is one node.
+
+
+def _traced(trace: Any, step: Callable[[Any, Any], Any], state: Any, xs: Any, length: int) -> tuple[Any, Any]:
+    x_form, series = _series_of(xs)
+    y_form = None
+
+    def flat_step(numbers: list[Number], x: list[Number]) -> tuple[list[Number], list[Number]]:
+        nonlocal y_form
+        next_state, y_form = _run(step, rebuild(state, numbers), rebuild(x_form, x), 0)
+        return next_state, [] if y_form is None else flatten(y_form, "y")
+
+    with trace.without_side_effects(step):
+        loop = trace.loop(flat_step, numbers := flatten(state), series, length)
+    last = rebuild(state, [Pick(k)(loop) for k in range(len(numbers))])
+    return last, [None] * length if y_form is None else Steps(loop, len(numbers), y_form)
+
+
+def _series_of(xs: Any) -> tuple[Any, list[Series]]:
+    """The form of one x, and a series for each of its numbers."""
+    if isinstance(xs, dict):
+        parts = {key: _series_of(part) for key, part in xs.items()}
+        return {key: form for key, (form, _) in parts.items()}, [
+            x for _, some in parts.values() for x in some
+        ]
+    if isinstance(xs, Steps):
+        return xs.form, [Pick(output)(xs.loop) for output in xs.outputs]
+    if is_array(xs):
+        return xs[0], list(xs.reshape(len(xs), -1).T)
+    if isinstance(xs, range) or all(issubclass(kind, Node | float | int) for kind in set(map(type, xs))):
+        return xs[0], [xs]
+    return xs[0], list(zip(*[_numbers_like(xs[0], x, f"xs[{t}]", "xs[0]") for t, x in enumerate(xs)]))
+
+
+class Steps(Sequence[Any]):
+    """The ys of a traced scan. They act as a list, but become nodes only when they are read one by one."""
+
+    def __init__(self, loop: Any, first_output: int, form: Any) -> None:
+        self.loop, self.form = loop, form
+        self.outputs = range(first_output, first_output + len(flatten(form)))
+
+    def __len__(self) -> int:
+        return self.loop.rule.length  # type: ignore[no-any-return]
+
+    def __getitem__(self, index: Any) -> Any:
+        steps = range(len(self))[index]
+        if isinstance(steps, range):
+            return [self[t] for t in steps]
+        return rebuild(self.form, [Pick(output, steps)(self.loop) for output in self.outputs])
+
+    @functools.cached_property
+    def _all(self) -> list[Any]:
+        return self[:]  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._all)
+
+    def __add__(self, other: list[Any]) -> list[Any]:
+        return self._all + list(other) if isinstance(other, list | Steps) else NotImplemented
+
+    def __radd__(self, other: list[Any]) -> list[Any]:
+        return other + self._all if isinstance(other, list) else NotImplemented
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Any:
+        return as_array(self._all)
