@@ -162,8 +162,19 @@ MISTAKES = {
     "give threshold=": lambda: plots.decision_boundary(tp.Perceptron(2, "relu"), CORNERS, list("aabb")),
     "unknown activation": lambda: plots.activations("swish"),
     "ax holds 0": lambda: plots.activations("relu", ax=[]),
-    "needs a Perceptron": lambda: plots.cost_surface(tp.MLP([1, 1]), XS, YS),
-    "index from 0 to 0": lambda: plots.cost_surface(tp.Perceptron(1), XS, YS, weight=1),
+    "needs a model": lambda: plots.cost_surface(math.sin, XS, YS),
+    "one of the model's": lambda: plots.cost_surface(tp.Perceptron(1), XS, YS, against=tp.Value(0)),
+    "the same one": lambda: plots.cost_surface(tp.Perceptron(1), XS, YS, weight=1),
+    "row 1 is missing .masked": lambda: plots.decision_boundary(
+        tp.Perceptron(2), CORNERS, np.ma.masked_equal([0, 9, 0, 1], 9)
+    ),
+    "row 3 is missing": lambda: plots.decision_boundary(
+        tp.Perceptron(2), CORNERS, pd.Series([*"aab", None], dtype="string")
+    ),
+    "another order": lambda: plots.decision_boundary(
+        tp.Perceptron(2), pd.DataFrame(CORNERS), pd.Series([0, 0, 0, 1])[::-1]
+    ),
+    "index from 0 to 1": lambda: plots.cost_surface(tp.Perceptron(1), XS, YS, weight=2),
 }
 
 

@@ -29,7 +29,11 @@ def path(tmp_path):
 def state(model):
     """Everything that a model holds, with its numbers as their bits."""
     if isinstance(model, tp.MLP):
-        return {**vars(model), "layers": [list(map(state, layer)) for layer in model.layers]}
+        return {
+            **vars(model),
+            "_output_is_default": None,
+            "layers": [list(map(state, layer)) for layer in model.layers],
+        }
     *weights, bias = [(p.data.hex(), p.label) for p in model.parameters()]
     return {**vars(model), "weights": weights, "bias": bias}
 
@@ -272,7 +276,11 @@ def test_version_1_loads_into_a_model():
         (OWN_V2, Own(3), r"the file lacks table\[2\]\[0\] and 1 more"),
         (OWN_V2, Own(1), r"the model lacks table\[1\]\[0\] and 1 more"),
         (MLP_V1, tp.MLP([3, 2, 2]), r"the file lacks layers\[0\]\[0\].weights\[2\]"),
-        (MLP_V1, tp.MLP([2, 2, 2]), "for the softmax activation, but the model has sigmoid"),
+        (
+            MLP_V1,
+            tp.MLP([2, 2, 2], output="sigmoid"),
+            "for the softmax activation, but the model has sigmoid",
+        ),
     ],
 )
 def test_a_mismatch_is_named_and_changes_nothing(file, model, cause):

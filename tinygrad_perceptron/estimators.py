@@ -6,8 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from .compiler import Floats, as_table
+from .compiler.table import require_no_masks, require_same_index
 from .nn.activations import Activation, canonical
-from .nn.fit import fit
+from .nn.columns import input_names
+from .nn.fit import History, fit
 from .nn.mlp import MLP
 from .nn.module import count
 from .nn.optimizers import Adam
@@ -54,6 +56,8 @@ class _Scaling:
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
+    model_: Perceptron | MLP
+
     def __init__(
         self,
         hidden_layer_sizes: int | Sequence[int] = (),
@@ -76,13 +80,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def _validate(self, X: Any, y: Any, **options: bool) -> tuple[Floats, Any]:
-        table, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite=False, **options)
+        require_same_index(X, y)
+        table, targets = validate_data(self, X, y, dtype=np.float64, ensure_all_finite=False, **options)
+        require_no_masks(X, "X", table.ndim)  # scikit-learn reads the numbers that they hide
+        require_no_masks(y, "y", targets.ndim)
         if not np.isfinite(table).all():
             as_table(X, "X")  # raises, and unlike scikit-learn names the row and the column
-        return table, y
+        return table, targets
 
-    def _train(self, X: Floats, y: Any, n_outputs: int, output: str, loss: str) -> None:
-        """Set `history_`, and a `model_` that takes raw inputs."""
+    def _train(
+        self, X: Floats, y: Any, n_outputs: int, output: str, loss: str
+    ) -> tuple[Perceptron | MLP, History]:
+        """A model that takes raw inputs, and its history."""
         if not isinstance(self.standardize, bool | np.bool_):
             raise ValueError(f"standardize must be True or False; got {self.standardize!r}")
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -93,19 +102,28 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         optimizer = Adam(model.parameters(), lr=self.lr, weight_decay=self.weight_decay)
         if scaling := self.standardize and _Scaling(X):
             X = scaling.standardize(X)
-        self.history_ = fit(
+        history = fit(
             model, X, y, self.epochs, batch_size=self.batch_size, loss=loss, optimizer=optimizer, seed=seed
         )
         if scaling:
             scaling.fold_into_inputs(_layers(model)[0])
-        self.model_ = model
+        return model, history
 
     def _outputs(self, X: Any) -> Floats:
         check_is_fitted(self, "model_")
-        return self.model_.predict(validate_data(self, X, dtype=np.float64, reset=False))
+        table = validate_data(self, X, dtype=np.float64, reset=False)
+        require_no_masks(X, "X", table.ndim)
+        return self.model_.predict(table)
 
 
-class PerceptronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+class _CheckedScore:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy or, for a regressor, R²."""
+        require_same_index(X, y)
+        return float(super().score(X, y, sample_weight))  # type: ignore[misc]
+
+
+class PerceptronClassifier(_CheckedScore, ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A sigmoid neuron, or a softmax layer for more than two classes, trained by Adam on the cross-entropy.
 
     hidden_layer_sizes  the widths of the hidden layers, if any, and `activation` theirs
@@ -118,16 +136,17 @@ class PerceptronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = self._validate(X, y)
+        table, y = self._validate(X, y)
         check_classification_targets(y)
         classes, class_numbers = np.unique(y, return_inverse=True)
         if len(classes) == 1:
             raise ValueError(f"y holds only one class, {classes.tolist()[0]!r}: a classifier needs two")
         if len(classes) == 2:
-            self._train(X, class_numbers, 1, "sigmoid", "binary_cross_entropy")
+            model, history = self._train(table, class_numbers, 1, "sigmoid", "binary_cross_entropy")
         else:
-            self._train(X, class_numbers, len(classes), "softmax", "cross_entropy")
-        self.classes_ = classes
+            model, history = self._train(table, class_numbers, len(classes), "softmax", "cross_entropy")
+        model.input_names = input_names(model, X)
+        self.__dict__.update(model_=model, history_=history, classes_=classes)  # at once, in case of Ctrl-C
         return self
 
     def predict_proba(self, X: Any) -> Floats:
@@ -141,7 +160,7 @@ class PerceptronClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self.classes_[most_probable]
 
 
-class PerceptronRegressor(MultiOutputMixin, RegressorMixin, _Estimator):  # type: ignore[misc]
+class PerceptronRegressor(_CheckedScore, MultiOutputMixin, RegressorMixin, _Estimator):  # type: ignore[misc]
     """A linear neuron for each column of y, trained by Adam on the mean squared error.
 
     The parameters are PerceptronClassifier's. `standardize` scales the targets too: `model_` takes and gives
@@ -149,13 +168,15 @@ class PerceptronRegressor(MultiOutputMixin, RegressorMixin, _Estimator):  # type
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = self._validate(X, y, multi_output=True, y_numeric=True)
-        y = as_table(y, "y").reshape(len(X), -1)
+        table, y = self._validate(X, y, multi_output=True, y_numeric=True)
+        y = as_table(y, "y").reshape(len(table), -1)
         if scaling := self.standardize and _Scaling(y):
             y = scaling.standardize(y)
-        self._train(X, y, y.shape[1], "identity", "mse")
+        model, history = self._train(table, y, y.shape[1], "identity", "mse")
         if scaling:
-            scaling.fold_into_outputs(_layers(self.model_)[-1])
+            scaling.fold_into_outputs(_layers(model)[-1])
+        model.input_names = input_names(model, X)
+        self.__dict__.update(model_=model, history_=history)
         return self
 
     def predict(self, X: Any) -> Floats:

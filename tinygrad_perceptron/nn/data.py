@@ -1,7 +1,7 @@
 """Running a model on a data set: the form that its rows take, and the code that is kept for it."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -11,6 +11,8 @@ from ..autodiff.forms import flatten
 from ..autodiff.op import Number
 from ..autodiff.value import Value
 from ..compiler import Floats, RowFunction, Rows, Versions, as_table, compile_rows, require_same_rows
+from ..compiler.table import require_same_index
+from .columns import Names, in_order, input_names, is_series, names_of, positions_of
 
 _VERSIONS = 8  # that are kept for one model
 _of_other_models: Versions[Rows] = Versions(_VERSIONS)  # only a Module has a place of its own for them
@@ -34,7 +36,10 @@ class Samples(NamedTuple):
     y_form: RowForm
 
 
-def inputs_for(model: Any, X: Any, name: str = "X") -> tuple[Floats, RowForm]:
+def inputs_for(model: Any, X: Any, name: str = "X", names: Names | None = None) -> tuple[Floats, RowForm]:
+    """Named columns are put in the order of `names`, or else in the order that the model was trained on."""
+    if type(X) is not np.ndarray:
+        X = _by_name(model, X, name, names)
     if hasattr(model, "_as_rows"):  # a Perceptron or an MLP knows the length of its rows
         table = model._as_rows(as_table(X, name), name)
         return table, RowForm(table.shape[1:])
@@ -43,9 +48,25 @@ def inputs_for(model: Any, X: Any, name: str = "X") -> tuple[Floats, RowForm]:
     return table.reshape(len(table), -1), RowForm(table.shape[1:], is_array)
 
 
-def samples_for(model: Any, X: Any, y: Any, prefix: str = "") -> Samples:
-    (inputs, x_form), targets = inputs_for(model, X, f"{prefix}X"), as_table(y, f"{prefix}y", nested=True)
+def _by_name(model: Any, X: Any, name: str, names: Names | None) -> Any:
+    if isinstance(X, (list, tuple)):
+        if not (X and is_series(X[0])):
+            return X
+        names = names or input_names(model)
+        return [in_order(row, names, f"row {index} of {name}") for index, row in enumerate(X)]
+    if isinstance(X, Iterator):
+        return _by_name(model, list(X), name, names)
+    if is_series(X) and not (hasattr(model, "_as_rows") and model.n_inputs > 1):  # a column, not one row
+        return X
+    positions = positions_of(names or input_names(model), names_of(X), name)
+    return X if positions is None else as_table(X, name).take(positions, axis=-1)
+
+
+def samples_for(model: Any, X: Any, y: Any, prefix: str = "", names: Names | None = None) -> Samples:
+    inputs, x_form = inputs_for(model, X, f"{prefix}X", names)
+    targets = as_table(y, f"{prefix}y", nested=True)
     require_same_rows(inputs, targets, prefix)
+    require_same_index(X, y, (f"{prefix}X", f"{prefix}y"))
     y_form = RowForm(targets.shape[1:] if targets[0].size > 1 else ())
     return Samples(inputs, targets.reshape(len(targets), -1), x_form, y_form)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,12 +12,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..autodiff.forms import as_floats
-from ..autodiff.value import Value, assign, data_of
+from ..autodiff.value import Value, data_of
 from ..compiler import Descent, Point, Rule
+from .columns import Names, in_order_of, input_names
 from .data import Samples, samples_for
 from .diagnosis import TrainingWarning, Trouble, diagnose, diverged
-from .module import count, parameters_of
-from .objective import Loss, compile_objective, loss_for, require_targets
+from .module import Module, count, parameters_of
+from .objective import (
+    Loss,
+    compile_objective,
+    loss_for,
+    require_no_inner_sigmoid,
+    require_targets,
+    suit_output_to,
+)
 from .optimizers import SGD, Adam, Optimizer, setting
 from .perceptron import Network
 
@@ -30,7 +39,7 @@ class History:
     """costs[k] is the cost over all the rows after k epochs, so costs[0] is the cost before training.
 
     stop_reason is "completed", "converged" (the cost reached 0), "patience", "callback", or what went wrong:
-    "diverged", "unreachable", "saturated" or "stalled". Then `advice` gives the cause and the remedy.
+    "diverged", "unreachable", "saturated", "stalled" or "slow". Then `advice` gives the cause and the remedy.
     """
 
     costs: list[float]
@@ -64,7 +73,7 @@ def fit(
 
     lr          the learning rate, or a function of the epoch from 0; by default 0.1 for SGD, 0.001 for Adam
     batch_size  rows for each update: None for all, 1 for single samples
-    shuffle     draw smaller batches in a new order each epoch, from `seed`
+    shuffle     draw smaller batches in a new order each epoch, from `seed` or else from the random module
     loss        "mse", "binary_cross_entropy", "cross_entropy", "hinge", or loss(prediction, target)
     optimizer   "sgd", "adam", or one that was made with the parameters to train
     validation  (X, y) whose cost is measured after each epoch
@@ -77,24 +86,28 @@ def fit(
     if isinstance(model, Network):
         model.require_values()
     samples, loss = samples_for(model, X, y), loss_for(model, loss)
-    held_out = None if validation is None else _held_out(model, validation, samples)
+    names = input_names(model, X)
+    held_out = None if validation is None else _held_out(model, validation, samples, names, y)
     epochs, n_rows = count("epochs", epochs, at_least=0), len(samples.X)
     batch_size = n_rows if batch_size is None else min(count("batch_size", batch_size), n_rows)
     patience = None if patience is None else count("patience", patience)
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function of the history; got {callback!r:.60}")
-    random = np.random.default_rng(None if seed is None else count("seed", seed, at_least=0))
+    seed = None if seed is None else count("seed", seed, at_least=0)
     optimizer = _optimizer_for(parameters, optimizer, None if callable(lr) else lr)
 
-    descent = Descent(samples.X, samples.y, batch_size, random if shuffle else None)
-    run = _Run(model, loss, optimizer, samples, held_out, descent, patience)
+    orders = None
+    if shuffle and batch_size < n_rows:
+        orders = np.random.default_rng(random.getrandbits(128) if seed is None else seed)
+    descent = Descent(samples.X, samples.y, batch_size, orders)
+    run = _Run(model, loss, optimizer, samples, held_out, descent, patience, names)
     try:
         with _progress(epochs * n_rows) as descent.on_rows:
             run.train(epochs, lr if callable(lr) else None, callback)
+        run.finish()
     except KeyboardInterrupt:
-        run.write_back(run.last if patience is None else run.best)
+        run.finish()
         raise
-    run.write_back(run.last if patience is None else run.best)
 
     if trouble := run.trouble():
         warnings.warn(trouble.advice, TrainingWarning, stacklevel=2)
@@ -103,7 +116,7 @@ def fit(
 
 
 class _Run:
-    """Training works on arrays. The model changes only in write_back, so an error leaves it as it was."""
+    """Training works on arrays. The model changes only in _write_back, so an error leaves it as it was."""
 
     def __init__(
         self,
@@ -114,9 +127,13 @@ class _Run:
         held_out: Samples | None,
         descent: Descent,
         patience: int | None,
+        names: Names | None,
     ) -> None:
         self._model, self._loss, self._optimizer, self._patience = model, loss, optimizer, patience
         self._samples, self._held_out, self._lr = samples, held_out, optimizer.lr
+        self._names = names if isinstance(model, Module) else None
+        if self._names:  # an attribute that came later would have the model traced again
+            vars(model).setdefault("input_names", None)
         self._rows = rows = compile_objective(model, loss, optimizer.parameters, samples)
         self._descent = descent
         self.last = self.best = self._read()
@@ -125,6 +142,7 @@ class _Run:
         self.history = History([self._descent.start_cost(rows, self.last, in_background=False)()], "running")
         if not math.isfinite(self.history.costs[0]):
             rows.explain([self.last.weights], samples.X, samples.y)
+        require_no_inner_sigmoid(model, loss, samples)
         if held_out:
             require_targets(loss, rows.extra, held_out.y, "validation y")
             self.history.validation_costs.append(rows.mean([self.last.weights], held_out.X, held_out.y))
@@ -194,7 +212,7 @@ class _Run:
 
     def _call(self, callback: Callable[[History], object]) -> bool:
         """The callback may change the weights, the optimizer, or anything that the model reads."""
-        self.write_back(self.last)
+        self._write_back(self.last)
         stop = bool(callback(self.history))
         self._rows = compile_objective(self._model, self._loss, self._optimizer.parameters, self._samples)
         self.last = self._read()
@@ -206,25 +224,32 @@ class _Run:
         state = np.array([np.broadcast_to(numbers, weights.shape) for numbers in optimizer.state])
         return Point(weights, state, list(optimizer.clock))
 
-    def write_back(self, point: Point) -> None:
-        assign(self._optimizer.parameters, point.weights.tolist())
-        self._optimizer.state, self._optimizer.clock = list(point.state), point.clock
+    def finish(self) -> None:
+        self._write_back(self.last if self._patience is None else self.best)
+
+    def _write_back(self, point: Point) -> None:
+        if self._names:
+            vars(self._model)["input_names"] = self._names
+        suit_output_to(self._loss, self._model)
+        self._optimizer.move_to(point.weights.tolist(), list(point.state), point.clock)
 
     def trouble(self) -> Trouble | None:
         costs, reason = self.history.costs, self.history.stop_reason
         has_grown = costs[-1] > 2 * self._ordinary_cost
         if reason == "diverged" or has_grown:
-            return diverged(costs, self._lr, self._samples.X, has_grown)
+            kept = "best" if self._patience else "last finite"
+            return diverged(costs, self._lr, self._samples, self._loss, has_grown, kept)
         is_known = isinstance(self._model, Network) and self._model.is_built_in()
         if is_known and len(costs) > 1 and reason != "callback":
-            return diagnose(self._model, self._loss, self._samples.X, self._samples.y, costs)
+            cost = costs[self.history.best_epoch if self._patience else -1]
+            return diagnose(self._model, self._loss, self._samples, costs, cost, self._lr)
         return None
 
 
-def _held_out(model: Any, validation: Any, samples: Samples) -> Samples:
+def _held_out(model: Any, validation: Any, samples: Samples, names: Names | None, y: Any) -> Samples:
     if not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise TypeError(f"validation must be a pair (X, y); got {validation!r:.60}")
-    held_out = samples_for(model, *validation, prefix="validation ")  # type: ignore[misc]
+    held_out = samples_for(model, validation[0], in_order_of(y, validation[1]), "validation ", names)
     for name, table, other in zip("Xy", held_out[:2], samples[:2]):
         if (width := table.shape[1]) != other.shape[1]:
             raise ValueError(

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..autodiff import ops
 from ..autodiff.floats import is_number
+from ..autodiff.forms import is_array
 from ..autodiff.functions import as_data, logsumexp, mean, total
 from ..autodiff.op import Node, Number
 from ..autodiff.sweep import sum_of_products
 from ..autodiff.value import Value
+from .columns import in_order_of
+
+_Numbers: TypeAlias = tuple[list[Number], tuple[int, ...]]  # flat, and their shape
 
 # Which targets each loss allows. The tests also work on arrays.
 TARGET_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
@@ -28,7 +32,10 @@ def binary_cross_entropy(targets: Any, *, logits: Any) -> Number:
     """The mean of −y log σ(z) − (1 − y) log(1 − σ(z)), for targets from 0 to 1."""
     pairs = _pairs(logits, targets)
     valid = _allowed([y for _, y in pairs], *TARGET_RULES["binary_cross_entropy"])
-    return _cost([y * ops.softplus(-z) + as_data(1 - y, "1 − y") * ops.softplus(z) for z, y in pairs], valid)
+    losses = [
+        _share(y, ops.softplus(-z)) + _share(as_data(1 - y, "1 − y"), ops.softplus(z)) for z, y in pairs
+    ]
+    return _cost(losses, valid)
 
 
 def hinge(targets: Any, *, logits: Any) -> Number:
@@ -40,13 +47,12 @@ def hinge(targets: Any, *, logits: Any) -> Number:
 
 def cross_entropy(targets: Any, *, logits: Any) -> Number:
     """The mean of −log softmax(z)[y]. A target is a class number from 0, or a probability for each class."""
-    scores, shape = _numbers(logits, "logits")
+    (scores, shape), (shares, target_shape) = _matched(logits, targets, "logits")
     if not shape or shape[-1] < 2:
         raise ValueError(
             "cross_entropy needs a logit for each class; with one logit use binary_cross_entropy"
         )
     n_classes = shape[-1]
-    shares, target_shape = _numbers(targets, "targets")
     if _squeezed(target_shape) == _squeezed(shape[:-1]):
         rule = f"class numbers must be 0 to {n_classes - 1}"
         valid = _allowed(shares, lambda y: total([y == k for k in range(n_classes)]) > 0, rule)
@@ -65,6 +71,11 @@ def cross_entropy(targets: Any, *, logits: Any) -> Number:
     return _cost(losses, valid)
 
 
+def _share(share: Number, loss: Number) -> Number:
+    """share · loss. An outcome that is ruled out by an infinite logit, and does not occur, costs nothing."""
+    return ops.select((share == 0) & (loss == math.inf), 0.0, share * loss)
+
+
 def _cost(losses: list[Number], valid: Any = True) -> Number:
     losses = [_named(loss, "L") for loss in losses]
     return ops.select(valid, losses[0] if len(losses) == 1 else _named(mean(losses), "C"), math.nan)
@@ -76,18 +87,38 @@ def _named(number: Number, label: str) -> Number:
 
 def _pairs(outputs: Any, targets: Any) -> list[tuple[Number, Number]]:
     """Match outputs with targets one to one. Nothing is broadcast, so a column and a flat list are alike."""
-    (outputs, shape), (targets, target_shape) = _numbers(outputs, "predictions"), _numbers(targets, "targets")
+    (outputs, shape), (targets, target_shape) = _matched(outputs, targets, "predictions")
     if _squeezed(shape) != _squeezed(target_shape):
         raise ValueError(f"predictions of shape {shape} do not match targets of shape {target_shape}")
     return [(out, as_data(y, "y")) for out, y in zip(outputs, targets)]
 
 
-def _numbers(x: Any, name: str) -> tuple[list[Number], tuple[int, ...]]:
+def _matched(outputs: Any, targets: Any, name: str) -> tuple[_Numbers, _Numbers]:
+    """The numbers of both, by the rules that fit has for its data."""
+    if hasattr(outputs, "iloc") and hasattr(targets, "iloc"):
+        from ..compiler.table import require_same_index
+
+        require_same_index(outputs, targets, (name, "targets"))
+        targets = in_order_of(outputs, targets)
+    numbers, shape = _numbers(targets, "targets")
+    for index, y in enumerate(numbers):
+        if isinstance(y, float) and math.isnan(y):
+            raise ValueError(
+                f"targets at row {index * math.prod(shape[:1]) // len(numbers)} is missing (NaN)"
+            )
+    return _numbers(outputs, name), (numbers, shape)
+
+
+def _numbers(x: Any, name: str) -> _Numbers:
     """The numbers in nested lists, arrays or data frames, and their shape."""
     if isinstance(x, Node | float) or is_number(x):
         return [x], ()
     if hasattr(x, "__array__"):
-        return _numbers(x.__array__().tolist(), name)
+        if hasattr(x, "mask") or not is_array(x):
+            from ..compiler.table import as_array  # loads LLVM, which plain arrays can do without
+
+            x = as_array(x, name)
+        return _numbers(x.tolist(), name)
     if isinstance(x, str | bytes | Mapping | set) or not isinstance(x, Iterable):
         raise TypeError(f"{name} must be a number or a sequence, got {type(x).__name__}: {x!r:.60}")
     rows = [_numbers(row, f"{name}[{index}]") for index, row in enumerate(x)]

@@ -16,14 +16,17 @@ from .perceptron import Network, Perceptron, random_source, subscript
 class MLP(Network):
     """A network with sizes[0] inputs and sizes[-1] outputs. `output` may also be "softmax".
 
+    Without an `output` it has the one that suits its loss: sigmoid, or softmax once fit uses cross_entropy.
     `layers` holds its Perceptrons. In labels, w²₃,₁ is the first weight of the third neuron of layer 2.
     """
+
+    _output_is_default = False
 
     def __init__(
         self,
         sizes: Iterable[int],
         activation: Activation = "relu",
-        output: Activation = "sigmoid",
+        output: Activation | None = None,
         seed: int | None = None,
     ) -> None:
         if not isinstance(sizes, Iterable):
@@ -32,10 +35,11 @@ class MLP(Network):
         if len(self.sizes) < 2:
             raise ValueError(f"sizes must list the inputs and at least one layer; got {list(self.sizes)}")
         self.n_inputs, self.n_outputs = self.sizes[0], self.sizes[-1]
+        self._activation = canonical(activation)
+        self._output_is_default, output = output is None, "sigmoid" if output is None else output
         self._softmax = output is softmax or output == "softmax"
         if self._softmax and self.n_outputs == 1:
             raise ValueError("the softmax of one output is always 1: use output='sigmoid'")
-        self._activation = canonical(activation)
         activations = [self._activation] * (len(self.sizes) - 2) + ["identity" if self._softmax else output]
 
         source = random_source(seed)
@@ -80,6 +84,13 @@ class MLP(Network):
     @property
     def output(self) -> Activation:
         return "softmax" if self._softmax else self.layers[-1][0].activation
+
+    def can_switch_output(self) -> bool:
+        """Whether sigmoid is only its default, which softmax may replace."""
+        return self._output_is_default and all(neuron.activation == "sigmoid" for neuron in self.layers[-1])
+
+    def switch_output(self, to_softmax: bool) -> None:
+        self._softmax = to_softmax
 
     def __repr__(self) -> str:
         return f"MLP({list(self.sizes)}, activation={self.activation!r}, output={self.output!r})"

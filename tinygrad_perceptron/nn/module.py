@@ -31,6 +31,8 @@ class Module:
 
     __slots__ = ("__dict__", "__weakref__", "_compiled")  # machine code lives and dies with its model
 
+    input_names: Sequence[str] | None = None  # the columns of the frame that fit was given
+
     def parameters(self) -> list[Value]:
         """The leaf Values in the attributes, however nested, each once, in the order that they were set."""
         found: list[Value] = []
@@ -85,8 +87,17 @@ def paths_of(model: Any) -> dict[Value, str]:
     return paths
 
 
+def modules_of(model: Any) -> dict[str, Any]:
+    """The model, whose path is empty, and each Module inside it."""
+    return {"": model} | {path[1:]: held for path, held in _contents(model) if isinstance(held, Module)}
+
+
 def _values_in(model: Any) -> Iterator[tuple[str, Value | list[Value]]]:
-    """Each Value, or whole list of them, after its path."""
+    return ((path, held) for path, held in _contents(model) if not isinstance(held, Module))
+
+
+def _contents(model: Any) -> Iterator[tuple[str, Value | list[Value] | Module]]:
+    """Each Value, whole list of Values, and Module, after its path."""
     waiting, seen = _attributes(model, "")[::-1], {id(model): model}
     while waiting:
         path, x = waiting.pop()
@@ -94,6 +105,8 @@ def _values_in(model: Any) -> Iterator[tuple[str, Value | list[Value]]]:
             yield path, x
         elif type(x) not in _PLAIN and id(x) not in seen:
             seen[id(x)] = x
+            if isinstance(x, Module):
+                yield path, x
             x = x.tolist() if is_array(x) and x.dtype == object else x
             kinds = set(map(type, x)) if isinstance(x, list | tuple | set | frozenset) else {object}
             if isinstance(x, set | frozenset) and any(issubclass(kind, Value | Module) for kind in kinds):

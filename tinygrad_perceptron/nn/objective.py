@@ -10,19 +10,27 @@ import numpy as np
 from ..autodiff.forms import flatten
 from ..autodiff.functions import dot, without_gradient
 from ..autodiff.op import Number
-from ..autodiff.ops import where
+from ..autodiff.ops import sigmoid, where
 from ..autodiff.value import Value
 from ..compiler import Floats, Rows
-from .activations import traits
+from .activations import Activation, traits
 from .data import RowForm, Samples, compile_for, on_row, shape_of
 from .losses import TARGET_RULES, binary_cross_entropy, cross_entropy, hinge, mse
 from .mlp import MLP
-from .perceptron import Network
+from .module import modules_of
+from .perceptron import Network, Perceptron
 
 Loss: TypeAlias = str | Callable[[Any, Any], Number]
 
 _LOSSES: dict[str, Callable[..., Number]] = {
     f.__name__: f for f in (mse, binary_cross_entropy, cross_entropy, hinge)
+}
+
+# A loss on logits gives them one meaning. These outputs express it, or leave the logits as they are.
+_OUTPUTS_FOR = {
+    "binary_cross_entropy": ("sigmoid", "identity", "step"),
+    "cross_entropy": ("softmax", "identity"),
+    "hinge": ("identity", "sign", "step", "sigmoid", "tanh", "hard_tanh"),
 }
 
 
@@ -41,7 +49,57 @@ def loss_for(model: Any, loss: Loss) -> Loss:
         loss = "rosenblatt" if loss == "mse" else loss
     if not callable(loss) and loss != "mse":
         _require_logits(model, "Rosenblatt's rule" if loss == "rosenblatt" else loss)
+    if isinstance(model, Network) and isinstance(loss, str) and loss in _OUTPUTS_FOR:
+        _require_output_to_suit(model, loss)
     return loss
+
+
+def _require_output_to_suit(model: Network, loss: str) -> None:
+    if type(model).__call__ not in (Perceptron.__call__, MLP.__call__):
+        return
+    if loss == "cross_entropy" and model.n_outputs == 1:
+        raise ValueError("cross_entropy needs an output for each class; with one use binary_cross_entropy")
+    if isinstance(model, MLP) and model.can_switch_output():
+        return
+    last_layer = [neuron.activation for neuron in model.neurons()[-model.n_outputs :]]
+    for output in ["softmax"] if model.output == "softmax" else last_layer:
+        if not any(_acts_like(output, name) for name in _OUTPUTS_FOR[loss]):
+            raise ValueError(
+                f"{loss} trains the logits and does not see the {getattr(output, '__name__', output)} after"
+                " them, so the model would not predict what it learns. Use loss='mse', or one of these as the"
+                f" last activation: {', '.join(_OUTPUTS_FOR[loss])}"
+            )
+
+
+def _acts_like(output: Activation, name: str) -> bool:
+    if isinstance(output, str) or name == "softmax":
+        return output == name
+    return all(abs(output(Value(z)) - traits(name).function(z)) < 1e-12 for z in (-7.0, -0.3, 0.4, 7.0))
+
+
+def require_no_inner_sigmoid(model: Any, loss: Loss, samples: Samples) -> None:
+    """An MLP that a model of your own passes on as its output does not get to hear of the loss."""
+    if loss != "cross_entropy":
+        return
+    for path, part in modules_of(model).items():
+        if path and isinstance(part, MLP) and part.output == "sigmoid":
+            outputs = on_row(model, samples.x_form, list(map(Value, samples.X[0].tolist())))
+            if isinstance(outputs, list) and all(getattr(y, "rule", None) is sigmoid for y in outputs):
+                raise ValueError(
+                    f"cross_entropy trains the softmax of the logits, but {type(model).__name__} predicts a"
+                    f" sigmoid of each: build {path} with output='softmax', or return softmax(self.logits(x))"
+                )
+            return
+
+
+def suit_output_to(loss: Loss, model: Any) -> None:
+    """Make a network that has been trained on this loss predict accordingly."""
+    if isinstance(model, Network) and isinstance(loss, str):
+        if loss in _OUTPUTS_FOR and isinstance(model, MLP) and model.can_switch_output():
+            model.switch_output(to_softmax=loss == "cross_entropy")
+        predicts_logits = loss in ("binary_cross_entropy", "hinge") and model.output == "identity"
+        if model.predicts_logits != predicts_logits:  # a new attribute would have the model traced again
+            model.predicts_logits = predicts_logits
 
 
 def _require_logits(model: Any, user: str) -> None:
@@ -126,4 +184,4 @@ def one_hot(model: Network, loss: Loss, y: Floats) -> Floats:
 def _other_classes(model: Any, loss: Loss) -> float:
     """The target of the outputs that a class number does not name."""
     is_signed = isinstance(model, Network) and traits(model.output).low == -1
-    return -1.0 if is_signed and loss in ("mse", "rosenblatt") else 0.0
+    return -1.0 if is_signed and loss in ("mse", "rosenblatt", "hinge") else 0.0

@@ -46,8 +46,16 @@ class Optimizer(ABC):
         weights, grads = as_floats(data_of(self.parameters)), as_floats([p.grad for p in self.parameters])
         with np.errstate(all="ignore"):  # like Values, these follow IEEE 754
             weights, state, clock = update(weights, grads, self.state, self.clock, settings)
-        assign(self.parameters, weights.tolist())
-        self.state, self.clock = state, clock
+        self.move_to(weights.tolist(), state, clock)
+
+    def move_to(self, weights: Sequence[float], state: Numbers, clock: Numbers) -> None:
+        """Set the weights and the state that belongs to them: both, even if Ctrl-C comes halfway."""
+        try:
+            assign(self.parameters, weights)
+            self.state, self.clock = state, clock
+        except KeyboardInterrupt:
+            self.move_to(weights, state, clock)
+            raise
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:

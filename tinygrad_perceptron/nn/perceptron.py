@@ -12,6 +12,7 @@ from ..autodiff.labels import SUBSCRIPT
 from ..autodiff.op import Node, Number
 from ..autodiff.value import Value
 from .activations import Activation, canonical, traits
+from .columns import in_order, input_names, is_series
 from .module import Module, count
 
 
@@ -19,8 +20,9 @@ def subscript(number: int) -> str:
     return str(number).translate(SUBSCRIPT)
 
 
-def random_source(seed: int | None) -> random.Random:
-    return random.Random(None if seed is None else count("seed", seed, at_least=0))
+def random_source(seed: int | None) -> Any:
+    """Without a seed it is the `random` module, so that random.seed() repeats a run."""
+    return random if seed is None else random.Random(count("seed", seed, at_least=0))
 
 
 class Network(Module, ABC):
@@ -28,6 +30,7 @@ class Network(Module, ABC):
 
     n_inputs: int
     n_outputs: int
+    predicts_logits = False  # set by fit: the output is a score that tells two classes apart by its sign
 
     @property
     @abstractmethod
@@ -50,6 +53,7 @@ class Network(Module, ABC):
 
     def _row(self, x: Any) -> tuple[Number, ...]:
         if type(x) not in (list, tuple):
+            x = in_order(x, input_names(self), "the row") if is_series(x) else x
             x = x.tolist() if hasattr(x, "tolist") else x  # NumPy's own scalars are slow
             x = (x,) if isinstance(x, Node) or is_number(x) else x
         if isinstance(x, dict | set):

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from ..autodiff.value import Value, assign
 from .activations import ACTIVATIONS
+from .columns import input_names
 from .mlp import MLP
-from .module import parameters_of, paths_of
-from .perceptron import Perceptron
+from .module import Module, modules_of, parameters_of, paths_of
+from .perceptron import Network, Perceptron
 
 FORMAT = "tinygrad_perceptron"
-WHOLE_MODEL, PARAMETERS_ONLY = 1, 2  # the format's versions
+_NOTES = "input_names", "predicts_logits"  # what fit leaves on a model, beside its weights
 
 SomeModel = TypeVar("SomeModel")
 
@@ -46,7 +47,7 @@ def load(path: str | os.PathLike[str], into: Any = None) -> Any:
     A model of your own goes `into` a new instance, which must have the same parameters.
     """
     try:
-        saved = _parse(Path(path).read_bytes())
+        saved, notes = _parse(Path(path).read_bytes())
         if into is not None:
             _fill(into, saved)
         elif isinstance(saved, _Parameters):
@@ -56,12 +57,18 @@ def load(path: str | os.PathLike[str], into: Any = None) -> Any:
             )
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
-    return saved if into is None else into
+    model = saved if into is None else into
+    if isinstance(model, Module):  # the notes belong to the weights, so older ones go
+        for name in _NOTES:
+            vars(model).pop(name, None)
+        vars(model).update(notes)
+    return model
 
 
 class _Parameters(NamedTuple):
     model: str
     numbers: dict[str, float]
+    softmax: list[str]  # the paths of the MLPs whose default output has become softmax
 
 
 def _by_path(model: Any, caller: str) -> dict[str, Value]:
@@ -76,6 +83,12 @@ def _by_path(model: Any, caller: str) -> dict[str, Value]:
     return values
 
 
+def _switchable(model: Any) -> dict[str, MLP]:
+    """The MLPs whose output the code that builds the model leaves open."""
+    parts = modules_of(model).items()
+    return {path: part for path, part in parts if isinstance(part, MLP) and part.can_switch_output()}
+
+
 # From a model to a file
 
 
@@ -86,14 +99,22 @@ def _describe(model: Any) -> dict[str, Any]:
             model.require_values()
         except TypeError as error:
             raise ValueError(error) from None
+    notes: dict[str, Any] = {}
+    if isinstance(model, Module) and (names := input_names(model)):
+        notes["input_names"] = names
+    if isinstance(model, Network) and model.predicts_logits:
+        notes["predicts_logits"] = True
+
     if not _is_described_by_its_neurons(model, len(values)):
+        if paths := [path for path, mlp in _switchable(model).items() if mlp.output == "softmax"]:
+            notes["softmax_at"] = paths
         numbers = {path: value.data for path, value in values.items()}
-        return {"version": PARAMETERS_ONLY, "model": type(model).__name__, "parameters": numbers}
+        return {"version": 2, "model": type(model).__name__, **notes, "parameters": numbers}
+    head = {"version": 2 if notes else 1, "model": type(model).__name__, **notes}  # the oldest that holds it
     if type(model) is Perceptron:
-        return {"version": WHOLE_MODEL, "model": "Perceptron", "neuron": _describe_neuron(model)}
+        return {**head, "neuron": _describe_neuron(model)}
     return {
-        "version": WHOLE_MODEL,
-        "model": "MLP",
+        **head,
         "sizes": model.sizes,
         "activation": model.activation,
         "softmax": model.output == "softmax",
@@ -165,17 +186,34 @@ def _fill(model: Any, saved: Perceptron | MLP | _Parameters) -> None:
             first = next(path for path in (*values, *numbers) if path in paths)
             others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
             raise ValueError(f"it does not match {type(model).__name__}: {what} lacks {first:.200}{others}")
-    if isinstance(model, Perceptron | MLP) and not isinstance(saved, _Parameters):
-        pairs = [(a.activation, b.activation) for a, b in zip(saved.neurons(), model.neurons())]
-        for in_file, in_model in [(saved.output, model.output), *pairs]:
-            if in_file != in_model and isinstance(in_model, str):
-                raise ValueError(
-                    f"its weights are for the {in_file} activation, but the model has {in_model}"
-                )
+    switchable = _switchable(model)
+    if isinstance(saved, _Parameters):
+        with_softmax, parts = saved.softmax, modules_of(model)
+        for path in set(with_softmax) - switchable.keys():
+            output = getattr(parts.get(path), "output", None)
+            _expect(output == "softmax", f"the output of {path or 'the model':.200}", "softmax", output)
+    else:
+        with_softmax = [""] if saved.output == "softmax" else []
+        if isinstance(model, Network):
+            _require_same_activations(saved, model, "" in switchable)
     assign(list(values.values()), [numbers[path] for path in values])
+    for path, mlp in switchable.items():
+        mlp.switch_output(to_softmax=path in with_softmax)
 
 
-def _parse(content: bytes) -> Perceptron | MLP | _Parameters:
+def _require_same_activations(saved: Network, model: Network, can_switch: bool) -> None:
+    pairs = [(a.activation, b.activation) for a, b in zip(saved.neurons(), model.neurons())]
+    if saved.output == "softmax":  # it takes the place of the last layer's activations
+        del pairs[-saved.n_outputs :]
+    if not can_switch:
+        pairs.insert(0, (saved.output, model.output))
+    for in_file, in_model in pairs:
+        if in_file != in_model and isinstance(in_model, str):
+            raise ValueError(f"its weights are for the {in_file} activation, but the model has {in_model}")
+
+
+def _parse(content: bytes) -> tuple[Perceptron | MLP | _Parameters, dict[str, Any]]:
+    """What the file holds, and its notes."""
     try:
         # Other programs write 2.0 as 2 and −0.0 as -0, so every number is read as a float.
         document = json.loads(content, parse_int=float, object_pairs_hook=_without_repeats)
@@ -185,16 +223,36 @@ def _parse(content: bytes) -> Perceptron | MLP | _Parameters:
         raise ValueError("it is nested too deeply to be a model") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'it is not a saved model: it lacks "format": "{FORMAT}"')
-    version, kind = document.get("version"), document.get("model")
-    if _number(version, "version") > PARAMETERS_ONLY:
+    version = document.get("version")
+    if _number(version, "version") > 2:
         raise ValueError(f"it has format version {version:g}; this release reads 1 and 2: upgrade {FORMAT}")
-    _expect(version in (WHOLE_MODEL, PARAMETERS_ONLY), "version", "1 or 2", version)
-    if version == PARAMETERS_ONLY:
-        _require_fields(document, "the file", "format version model parameters")
-        numbers = document["parameters"]
-        _expect(isinstance(kind, str), "model", "text", kind)
-        _expect(isinstance(numbers, dict), "parameters", "an object", numbers)
-        return _Parameters(str(kind), {path: _number(number, path[:200]) for path, number in numbers.items()})
+    _expect(version in (1, 2), "version", "1 or 2", version)
+    notes = {name: document.pop(name) for name in _NOTES if name in document and version == 2}
+    is_whole = version == 1 or not document.keys().isdisjoint(("neuron", "layers"))
+    saved = _network(document) if is_whole else _parameters(document)
+
+    if "input_names" in notes:
+        names = notes["input_names"] = tuple(_texts(notes["input_names"], "input_names"))
+        if isinstance(saved, Network):
+            _expect(
+                len(names) == saved.n_inputs, "the length of input_names", str(saved.n_inputs), len(names)
+            )
+    flag = notes.get("predicts_logits", False)
+    _expect(isinstance(flag, bool), "predicts_logits", "true or false", flag)
+    return saved, notes
+
+
+def _parameters(document: dict[str, Any]) -> _Parameters:
+    softmax = _texts(document.pop("softmax_at"), "softmax_at") if "softmax_at" in document else []
+    _require_fields(document, "the file", "format version model parameters")
+    kind, numbers = document["model"], document["parameters"]
+    _expect(isinstance(kind, str), "model", "text", kind)
+    _expect(isinstance(numbers, dict), "parameters", "an object", numbers)
+    return _Parameters(kind, {path: _number(number, path[:200]) for path, number in numbers.items()}, softmax)
+
+
+def _network(document: dict[str, Any]) -> Perceptron | MLP:
+    kind = document.get("model")
     _expect(kind in ("Perceptron", "MLP"), "model", "'Perceptron' or 'MLP'", kind)
     if kind == "MLP":
         _require_fields(document, "the file", "format version model sizes activation softmax layers")
@@ -216,9 +274,10 @@ def _mlp(fields: dict[str, Any]) -> MLP:
             _expect(neuron.n_inputs == sizes[depth], place, str(sizes[depth]), neuron.n_inputs)
     _expect(fields["sizes"] == sizes, "sizes", f"{sizes}, as in the layers", fields["sizes"])
     _expect(isinstance(fields["softmax"], bool), "softmax", "true or false", fields["softmax"])
-    output = "softmax" if fields["softmax"] else "identity"
-    model = MLP(sizes, _activation(fields["activation"], "activation"), output, seed=0)
+    _expect(sizes[-1] > 1 or not fields["softmax"], "softmax", "false for one output", True)
+    model = MLP(sizes, _activation(fields["activation"], "activation"), seed=0)
     model.layers = layers
+    model.switch_output(to_softmax=fields["softmax"])
     return model
 
 
@@ -255,6 +314,12 @@ def _labels(labels: Any, place: str, length: int) -> tuple[Any, ...]:
 def _label(label: Any, place: str) -> Any:
     _expect(isinstance(label, str | None), place, "text or null", label)
     return label
+
+
+def _texts(texts: Any, place: str) -> list[str]:
+    for at, text in _items(texts, place):
+        _expect(isinstance(text, str), at, "text", text)
+    return list(texts)
 
 
 def _items(items: Any, place: str) -> list[tuple[str, Any]]:
