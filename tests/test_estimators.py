@@ -144,6 +144,23 @@ def test_a_missing_cell_is_named():
         PerceptronClassifier().fit(X, [0, 1, 0])
 
 
+@pytest.mark.parametrize("kind", [PerceptronClassifier, PerceptronRegressor])
+def test_names_indexes_and_masks(kind):
+    X, y = pd.DataFrame({"a": [0.0, 1, 2, 3], "b": [1.0, 0, 0, 2]}), pd.Series([0, 0, 1, 1])
+    estimator, masked = kind(random_state=0).fit(X, y), list(np.ma.masked_equal(X, 3))
+    assert estimator.model_.predict(X[["b", "a"]]).round().tolist() == y.tolist()
+    with pytest.raises(ValueError, match="same order"):
+        estimator.predict(X[["b", "a"]])
+    for method in estimator.score, kind().fit:
+        with pytest.raises(ValueError, match="same index labels in another order"):
+            method(X, y[::-1])
+    for call in kind(random_state=0).fit(X.to_numpy(), y).predict, lambda X: kind().fit(X, y):
+        with pytest.raises(ValueError, match=r"row 3, column 0 is missing \(masked\)"):
+            call(masked)
+    with pytest.raises(ValueError, match="y at row 2 is missing"):
+        kind().fit(X, np.ma.masked_equal([0, 1, -999, 1], -999))
+
+
 def test_one_class_is_refused():
     with pytest.raises(ValueError, match="only one class, 'cat'"):
         PerceptronClassifier().fit([[0], [1]], ["cat", "cat"])

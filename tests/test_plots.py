@@ -1,5 +1,7 @@
+import io
 import math
 import pickle
+from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
@@ -149,6 +151,67 @@ def test_plots_use_the_given_axes_and_leave_the_model_alone():
     figure.canvas.draw()
     assert plt.get_fignums() == [figure.number]
     assert pickle.dumps(model) == before
+
+
+def rendered(ax):
+    """Each piece of text as it is drawn. A formula would come in pieces."""
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(file := io.StringIO(), format="svg")
+    return {element.text for element in ElementTree.fromstring(file.getvalue()).findall(".//{*}text")}
+
+
+def test_text_is_shown_as_typed():
+    X = pd.DataFrame(CORNERS, columns=["price_$_per_$", r"$\alpha$ \$"])
+    classes = ["$", "$$", "_other", "_nolegend_"]
+    assert rendered(plots.decision_boundary(tp.MLP([2, 4], seed=0), X, classes)) >= {*X, *classes}
+
+    model = tp.Perceptron(1, seed=0)
+    model.bias.label = "$_$"
+    assert "$_$" in rendered(plots.cost_surface(model, XS, YS, epochs=1))
+
+    ax = plots.cost_curve(History([2.0, 1.0], "completed"), label="_first")
+    ax.axhline(1, label="your own")
+    plots.cost_curve(History([2.0, 1.0], "completed", validation_costs=[3.0, 2.0]), label="$1 or $2", ax=ax)
+    assert rendered(ax) >= {"_first", "$1 or $2", "$1 or $2, validation", "your own"}
+
+
+class Line(tp.Module):
+    def __init__(self):
+        self.slopes, self.intercept = [tp.Value(1), tp.Value(2)], tp.Value(-2.2)
+
+    def logits(self, x):
+        return tp.dot(self.slopes, x) + self.intercept
+
+    def __call__(self, x):
+        return tp.sigmoid(self.logits(x))
+
+
+@pytest.mark.parametrize("y", [[0, 0, 0, 1], [-1, -1, -1, 1], list("aaab")])
+def test_the_boundary_of_an_own_model(y):
+    ax = plots.decision_boundary(Line(), CORNERS, y)
+    np.testing.assert_allclose(boundary(ax) @ [1, 2], 2.2, atol=0.01)
+
+
+def test_the_costs_of_an_own_model():
+    model, y = Line(), [0, 0, 0, 1]
+    ax = plots.cost_surface(model, CORNERS, y, weight=model.slopes[1], epochs=5)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("slopes[1]", "intercept")
+    chosen = [model.slopes[1], model.intercept]
+    history = tp.fit(model, CORNERS, y, 5, optimizer=tp.SGD(chosen), validation=([[1, 1]], [0]))
+    assert ax.lines[0].get_xydata()[-1] == pytest.approx([p.data for p in chosen])
+    ax = plots.cost_curve(history)
+    assert legend(ax) == ["training", "validation"]
+    assert ax.lines[1].get_ydata()[0] == pytest.approx(1 / (1 + math.exp(-0.8)) ** 2)
+
+
+def test_axes_follow_the_names_and_logits_are_cut_at_zero(tmp_path):
+    X, y = pd.DataFrame(CORNERS, columns=["a", "b"]), [0, 0, 0, 1]
+    model = tp.Perceptron(2, "identity", weights=[1, 2], bias=-2.2)
+    tp.fit(model, X, y, epochs=0, loss="binary_cross_entropy")
+    tp.save(model, tmp_path / "model.json")
+    ax = plots.decision_boundary(tp.load(tmp_path / "model.json"), X[["b", "a"]], y)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", "b")
+    np.testing.assert_allclose(boundary(ax) @ [1, 2], 2.2, atol=0.01)
 
 
 MISTAKES = {

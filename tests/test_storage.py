@@ -17,6 +17,7 @@ from tinygrad_perceptron.nn.activations import ACTIVATIONS
 PERCEPTRON_V1 = Path(__file__).parent / "cases" / "model_v1_perceptron.json"
 MLP_V1 = PERCEPTRON_V1.with_name("model_v1_mlp.json")
 OWN_V2 = PERCEPTRON_V1.with_name("model_v2_own.json")
+NAMED_V2 = PERCEPTRON_V1.with_name("model_v2_named.json")
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
@@ -250,6 +251,33 @@ def test_version_2_opens_and_is_what_save_writes(path):
     assert numbers(model) == [x.hex() for x in (0.1, -2.5, 5e-324, -0.0, 1e300, 3.0, 0.5, 0.1 + 0.2)]
     tp.save(model, path)
     assert path.read_text("utf-8") == OWN_V2.read_text("utf-8")
+
+
+def test_version_2_holds_a_whole_network_with_its_column_names(path):
+    model = tp.load(NAMED_V2)
+    assert (model.input_names, model.predicts_logits) == (("height", "权重"), True)
+    assert model([2, 1]).data == pytest.approx(-2)
+    tp.save(model, path)
+    assert json.loads(path.read_bytes()) == json.loads(NAMED_V2.read_bytes())
+    model.activation = "sigmoid"
+    assert tp.load(PERCEPTRON_V1, into=model).input_names is None
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"input_names": ["height"]}, "length of input_names must be 2"),
+        ({"input_names": ["height", 2]}, r"input_names\[1\] must be text"),
+        ({"input_names": "ab"}, "input_names must be a list"),
+        ({"predicts_logits": 1}, "predicts_logits must be true or false"),
+        ({"version": 1}, "unknown field 'input_names'"),
+        ({"softmax_at": [""]}, "unknown field 'softmax_at'"),
+    ],
+)
+def test_damaged_notes_are_refused(path, change, cause):
+    path.write_text(json.dumps(json.loads(NAMED_V2.read_bytes()) | change))
+    with pytest.raises(ValueError, match=cause):
+        tp.load(path)
 
 
 def test_frozen_weights_and_those_in_a_closure_are_saved(path):

@@ -1,13 +1,15 @@
 import copy
 import itertools
 import math
+import random
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_breast_cancer, load_diabetes
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_iris, load_wine
+from sklearn.preprocessing import scale
 
 import tinygrad_perceptron as tp
 from tinygrad_perceptron.nn.diagnosis import TrainingWarning
@@ -102,10 +104,10 @@ def test_fit_matches_a_hand_written_loop(model, loss, optimizer, batch_size):
     compiled, by_hand = copy.deepcopy(model), copy.deepcopy(model)
     history = tp.fit(compiled, X, y, 3, 0.01, batch_size, loss=loss, optimizer=optimizer, seed=7)
 
-    steps, random, size = optimizer(by_hand.parameters(), lr=0.01), np.random.default_rng(7), batch_size or 23
+    steps, orders, size = optimizer(by_hand.parameters(), lr=0.01), np.random.default_rng(7), batch_size or 23
     costs = [cost(np.arange(23)).data]
     for _ in range(3):
-        order = random.permutation(23)
+        order = orders.permutation(23)
         for start in range(0, 23, size):
             steps.zero_grad()
             cost(order[start : start + size]).backward()
@@ -192,6 +194,68 @@ def test_it_says_why_it_did_not_learn(model, X, y, options, reason, remedy):
         history = tp.fit(model, X, y, **options)
     assert history.stop_reason == reason
     assert all(map(math.isfinite, [*numbers(model), *history.costs]))
+
+
+@pytest.mark.parametrize("load", [load_digits, load_iris, load_wine])
+def test_real_classes_are_learnt_in_silence(load):
+    X, y = load(return_X_y=True)
+    model = tp.MLP([X.shape[1], 16, len(set(y))], seed=0)
+    assert tp.fit(model, scale(X), y, loss="cross_entropy").stop_reason == "completed"
+    np.testing.assert_allclose(model.predict(scale(X)).sum(axis=1), 1)
+    assert np.mean(model.predict(scale(X)).argmax(axis=1) == y) > 0.85
+
+
+def test_a_cost_well_below_that_of_a_constant_is_no_stall():
+    history = tp.fit(tp.MLP([64, 16, 10], seed=0), *load_digits(return_X_y=True), loss="cross_entropy")
+    assert history.costs[-1] < 0.8 * math.log(10)
+    assert history.stop_reason == "completed"
+
+
+@pytest.mark.parametrize(
+    ("load", "loss", "options", "reason", "advice", "cure"),
+    [
+        (load_digits, "mse", {}, "saturated", "scale the inputs, which reach 16", {}),
+        (load_wine, "cross_entropy", {}, "stalled", "no longer respond.*scale the inputs", {}),
+        (load_wine, "cross_entropy", {"optimizer": "adam"}, "slow", "above the 1.09 of a constant", {}),
+        (load_diabetes, "mse", {"optimizer": "adam"}, "slow", r"5.93e\+03 .*raise the rate", {"lr": 0.1}),
+        (load_diabetes, "mse", {}, "stalled", "Lower the rate.*scale the targets", {"lr": 0.001}),
+    ],
+)
+def test_advice_on_real_data_cures_the_trouble(load, loss, options, reason, advice, cure):
+    def train(X, **more):
+        return tp.fit(tp.MLP(sizes, output=output, seed=0), X, y, loss=loss, **options, **more)
+
+    X, y = load(return_X_y=True)
+    n_outputs, output = (1, "identity") if load is load_diabetes else (len(set(y)), None)
+    sizes = [X.shape[1], 16, n_outputs]
+    with pytest.warns(TrainingWarning, match=advice):
+        history = train(X)
+    assert history.stop_reason == reason
+    cured = train(scale(X), epochs=1000, **cure)
+    assert cured.stop_reason == "completed"
+    assert cured.costs[-1] < 0.7 * history.costs[-1]
+
+
+def test_one_neuron_on_three_classes_is_shown_the_classifier():
+    with pytest.warns(TrainingWarning, match=r"MLP\(\[4, 3\]\) with loss='cross_entropy'"):
+        tp.fit(tp.Perceptron(4, seed=0), *load_iris(return_X_y=True))
+
+
+def test_the_random_module_seeds_whatever_has_no_seed():
+    def run(seed):
+        random.seed(seed)
+        models = tp.Perceptron(2), tp.MLP([2, 3, 1]), tp.Perceptron(2, seed=0)
+        return [tp.fit(model, CORNERS, XOR, epochs=3, batch_size=1).costs for model in models]
+
+    assert run(0) == run(0)
+    assert all(a != b for a, b in zip(run(0), run(1)))
+
+
+def test_what_has_a_seed_or_needs_none_leaves_the_random_module_alone():
+    before = random.getstate()
+    tp.fit(tp.MLP([2, 1], seed=0), CORNERS, XOR, epochs=1, batch_size=1, seed=0)
+    tp.fit(tutorial_model("identity"), XS, LINE, epochs=1)
+    assert random.getstate() == before
 
 
 @pytest.mark.parametrize("epochs", [1, 100, 20_000])

@@ -1,5 +1,6 @@
 """Users' data as float64 arrays, or an error that names the row and the column."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, TypeAlias
 
@@ -21,14 +22,9 @@ def as_table(data: Any, name: str, nested: bool = False) -> Floats:
 
     It is flat or has rows and columns or, if `nested`, rows of any shape.
     """
-    if isinstance(data, Iterator):
-        data = list(data)
-    if isinstance(data, str | bytes | Mapping | set) or (
-        not isinstance(data, Sized) and not hasattr(data, "__array__")
-    ):
-        raise TypeError(f"{name} must be a list, an array or a data frame, got {type(data).__name__}")
-    if hasattr(data, "toarray"):
-        raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
+    if type(data) not in (np.ndarray, list):
+        data = list(data) if isinstance(data, Iterator) else data
+        _require_rows(data, name)
     table = as_array(data, name)
     if table.ndim == 0 or (table.ndim > 2 and not nested):
         raise ValueError(f"{name} must be a list of numbers or of rows, but its shape is {table.shape}")
@@ -45,11 +41,25 @@ def as_table(data: Any, name: str, nested: bool = False) -> Floats:
     return table
 
 
+def _require_rows(data: Any, name: str) -> None:
+    if isinstance(data, str | bytes | Mapping | set) or not (
+        isinstance(data, Sized) or hasattr(data, "__array__")
+    ):
+        raise TypeError(f"{name} must be a list, an array or a data frame, got {type(data).__name__}")
+    if hasattr(type(data), "toarray"):
+        raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
+
+
 def as_array(data: Any, name: str) -> NDArray[Any]:
     """np.asarray, which by itself would drop masks, and make an object of each cell in a mixed frame."""
     if type(data) is np.ndarray:
         return data
-    if hasattr(data, "iloc") and data.ndim == 2 and data.size > _SMALL_FRAME and _mixes_numbers(data):
+    if (
+        hasattr(data, "iloc")
+        and data.ndim == 2
+        and math.prod(data.shape) > _SMALL_FRAME
+        and _mixes_numbers(data)
+    ):
         return _side_by_side([column.to_numpy(np.float64) for _, column in data.items()])
     try:
         array = np.asarray(data)

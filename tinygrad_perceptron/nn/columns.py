@@ -16,7 +16,7 @@ def names_of(data: Any) -> Names | None:
 
 
 def is_series(data: Any) -> bool:
-    return hasattr(data, "iloc") and data.ndim == 1
+    return getattr(data, "ndim", None) == 1 and hasattr(data, "iloc")
 
 
 def input_names(model: Any, X: Any = None) -> Names | None:

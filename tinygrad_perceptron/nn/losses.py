@@ -1,14 +1,15 @@
 """Costs: each is the mean of a loss over the samples. Each also takes a single sample."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ..autodiff import ops
 from ..autodiff.floats import is_number
 from ..autodiff.forms import is_array
-from ..autodiff.functions import as_data, logsumexp, mean, total
-from ..autodiff.op import Node, Number
+from ..autodiff.functions import as_data, logsumexp, mean, total, without_gradient
+from ..autodiff.op import Node, Number, current_trace
 from ..autodiff.sweep import sum_of_products
 from ..autodiff.value import Value
 from .columns import in_order_of
@@ -32,10 +33,7 @@ def binary_cross_entropy(targets: Any, *, logits: Any) -> Number:
     """The mean of −y log σ(z) − (1 − y) log(1 − σ(z)), for targets from 0 to 1."""
     pairs = _pairs(logits, targets)
     valid = _allowed([y for _, y in pairs], *TARGET_RULES["binary_cross_entropy"])
-    losses = [
-        _share(y, ops.softplus(-z)) + _share(as_data(1 - y, "1 − y"), ops.softplus(z)) for z, y in pairs
-    ]
-    return _cost(losses, valid)
+    return _cost([_binary_loss(z, y) for z, y in pairs], valid)
 
 
 def hinge(targets: Any, *, logits: Any) -> Number:
@@ -71,9 +69,11 @@ def cross_entropy(targets: Any, *, logits: Any) -> Number:
     return _cost(losses, valid)
 
 
-def _share(share: Number, loss: Number) -> Number:
-    """share · loss. An outcome that is ruled out by an infinite logit, and does not occur, costs nothing."""
-    return ops.select((share == 0) & (loss == math.inf), 0.0, share * loss)
+def _binary_loss(z: Number, y: Number) -> Number:
+    # In CHAIN a share of 0 wins over an infinite logit. Otherwise pictures show plain products.
+    is_finite = not current_trace.get() and math.isfinite(without_gradient(z))
+    times = operator.mul if is_finite else ops.CHAIN
+    return times(y, ops.softplus(-z)) + times(as_data(1 - y, "1 − y"), ops.softplus(z))
 
 
 def _cost(losses: list[Number], valid: Any = True) -> Number:
