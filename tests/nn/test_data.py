@@ -62,6 +62,17 @@ def test_a_series_is_one_row_whose_items_are_found_by_name():
         model(row.rename({"a": "c"}))
 
 
+def test_named_tuples_are_rows_whose_items_are_found_by_name():
+    model, rows = trained(), list(SWAPPED.itertuples(index=False))
+    assert [model(row).data for row in rows] == pytest.approx(Y.tolist())
+    assert model.predict(iter(rows)) == pytest.approx(Y.tolist())
+
+
+def test_a_frame_is_not_one_row():
+    with pytest.raises(TypeError, match="one sequence of numbers"):
+        neuron()(pd.DataFrame([[5, 7]]))
+
+
 def test_numbered_columns_are_found_by_number():
     numbered = pd.DataFrame(FRAME.to_numpy())
     model = trained(X=numbered)

@@ -158,7 +158,8 @@ def _place(data: Any, name: str, index: tuple[int, ...]) -> str:
     elif len(index) == 2:
         place += f", column {index[1]}"
         if hasattr(data, "columns"):
-            place += f" ({list(data.columns)[index[1]]!r})"
+            names = data.column_names if hasattr(type(data), "column_names") else data.columns  # Arrow's
+            place += f" ({list(names)[index[1]]!r})"
     return place
 
 

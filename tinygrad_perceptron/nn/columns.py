@@ -26,10 +26,20 @@ def input_names(model: Any, X: Any = None) -> Names | None:
     return None if is_series(X) else names_of(X)
 
 
+def is_named_row(row: Any) -> bool:
+    """As iterrows and itertuples give them."""
+    return hasattr(row, "_fields") or is_series(row)
+
+
 def in_order(row: Any, names: Names | None, name: str) -> Any:
-    """A Series with its items in the order of `names`. Any other row stays as it is."""
-    positions = positions_of(names, names_of(row), name) if is_series(row) else None
-    return row if positions is None else row.iloc[positions]
+    """A row with its items in the order of `names`, if it has names of its own."""
+    if is_series(row):
+        positions = positions_of(names, names_of(row), name)
+        return row if positions is None else row.iloc[positions]
+    # A tuple's fields cannot spell every column's name, so other names there are no error.
+    if names and sorted(names) == sorted(getattr(row, "_fields", ())):
+        return [getattr(row, field) for field in names]
+    return row
 
 
 def in_order_of(frame: Any, other: Any) -> Any:

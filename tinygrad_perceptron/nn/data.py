@@ -12,7 +12,7 @@ from ..autodiff.op import Number
 from ..autodiff.value import Value
 from ..compiler import Floats, RowFunction, Rows, Versions, as_table, compile_rows, require_same_rows
 from ..compiler.table import require_same_index
-from .columns import Names, in_order, input_names, is_series, names_of, positions_of
+from .columns import Names, in_order, input_names, is_named_row, is_series, names_of, positions_of
 
 _VERSIONS = 8  # that are kept for one model
 _of_other_models: Versions[Rows] = Versions(_VERSIONS)  # only a Module has a place of its own for them
@@ -50,7 +50,7 @@ def inputs_for(model: Any, X: Any, name: str = "X", names: Names | None = None) 
 
 def _by_name(model: Any, X: Any, name: str, names: Names | None) -> Any:
     if isinstance(X, (list, tuple)):
-        if not (X and is_series(X[0])):
+        if not (X and is_named_row(X[0])):
             return X
         names = names or input_names(model)
         return [in_order(row, names, f"row {index} of {name}") for index, row in enumerate(X)]

@@ -12,7 +12,7 @@ from ..autodiff.labels import SUBSCRIPT
 from ..autodiff.op import Node, Number
 from ..autodiff.value import Value
 from .activations import Activation, canonical, traits
-from .columns import in_order, input_names, is_series
+from .columns import in_order, input_names, is_named_row
 from .module import Module, count
 
 
@@ -53,11 +53,11 @@ class Network(Module, ABC):
 
     def _row(self, x: Any) -> tuple[Number, ...]:
         if type(x) not in (list, tuple):
-            x = in_order(x, input_names(self), "the row") if is_series(x) else x
+            x = in_order(x, input_names(self), "the row") if is_named_row(x) else x
             x = x.tolist() if hasattr(x, "tolist") else x  # NumPy's own scalars are slow
             x = (x,) if isinstance(x, Node) or is_number(x) else x
-        if isinstance(x, dict | set):
-            raise TypeError(f"a row of inputs must be a sequence, in the order of the weights; got {x!r:.60}")
+            if isinstance(x, (dict, set)) or hasattr(x, "columns"):  # a frame would give its names
+                raise TypeError(f"a row of inputs must be one sequence of numbers; got {x!r:.60}")
         row = tuple(x)
         if len(row) != self.n_inputs:
             raise ValueError(f"the model takes {self.n_inputs} inputs, but got {len(row)}")
