@@ -40,7 +40,9 @@ def summed_ys(scan, p, data):
 
 
 def some_ys(scan, p, data):
-    last, ys = scan(lambda s, x: ({"a": s["b"], "b": s["a"] * p[0] + x}, [s["a"], p[1]]), {"a": p[2], "b": 1}, data)
+    last, ys = scan(
+        lambda s, x: ({"a": s["b"], "b": s["a"] * p[0] + x}, [s["a"], p[1]]), {"a": p[2], "b": 1}, data
+    )
     return ys[3][0] * ys[-1][1] + sum(y[0] ** 2 for y in ys[::5]) + last["a"]
 
 
@@ -65,7 +67,9 @@ def nested(scan, p, data):
 
 def nested_over_outer_ys(scan, p, data):
     _, weights = scan(lambda s, _: (s * p[0], s), p[1], range(4))
-    return scan(lambda s, x: (scan(lambda a, w: (tp.tanh(a + w * x), None), s, weights)[0], None), p[2], data)[0]
+    return scan(
+        lambda s, x: (scan(lambda a, w: (tp.tanh(a + w * x), None), s, weights)[0], None), p[2], data
+    )[0]
 
 
 def with_grad_inside(scan, p, data):
@@ -79,7 +83,9 @@ def with_grad_inside(scan, p, data):
 
 def with_lookups(scan, p, data):
     def step(s, t):
-        return s * tp.take(list(p), t % 4) + tp.take([1.0, -2.0, 0.5], t % 3) * tp.take([s, p[0]], t % 2), None
+        return s * tp.take(list(p), t % 4) + tp.take([1.0, -2.0, 0.5], t % 3) * tp.take(
+            [s, p[0]], t % 2
+        ), None
 
     return scan(step, data[0], range(7))[0]
 
@@ -190,7 +196,11 @@ def test_fit_trains_a_recurrent_model():
 
 @settings(max_examples=15)
 @given(
-    st.lists(st.tuples(st.sampled_from(SMOOTH_STEPS), st.integers(0, 99), st.integers(0, 99)), min_size=1, max_size=4),
+    st.lists(
+        st.tuples(st.sampled_from(SMOOTH_STEPS), st.integers(0, 99), st.integers(0, 99)),
+        min_size=1,
+        max_size=4,
+    ),
     st.lists(st.integers(0, 99), min_size=4, max_size=4),
     st.sampled_from([3, 6]),
 )
@@ -225,14 +235,21 @@ def test_the_code_does_not_grow_with_the_loop(monkeypatch):
 def test_eagerly_it_is_a_plain_loop():
     assert tp.scan(lambda i, _: (i + 1, "abc".index("c") * i), 0, range(3)) == (3, [0, 2, 4])
     assert tp.scan(lambda s, x: (s, None), 1.5, []) == (1.5, [])
-    assert tp.jit(lambda a: tp.scan(lambda s, x: (s + x[0] * x[1], s), a, zip([1, 2], [3, 4])))(1) == (12, [1, 4])
+    assert tp.jit(lambda a: tp.scan(lambda s, x: (s + x[0] * x[1], s), a, zip([1, 2], [3, 4])))(1) == (
+        12,
+        [1, 4],
+    )
 
 
 @pytest.mark.parametrize("run", [lambda f: f, tp.jit])
 @pytest.mark.parametrize(
     ("step", "xs", "message"),
     [
-        (lambda s, x: ([*s, x], None), [1, 2], "state after step 0 has 3 items where the state before it has 2"),
+        (
+            lambda s, x: ([*s, x], None),
+            [1, 2],
+            "state after step 0 has 3 items where the state before it has 2",
+        ),
         (lambda s, x: (s, None), [[1, 2], [3, 4], [5]], r"xs\[2\] has 1 items where xs\[0\] has 2"),
         (lambda s, x: (s, None), {"t": [1, 2], "y": [1]}, "one length.*'t': 2, 'y': 1"),
         (lambda s, x: (s, None), np.ma.masked_equal([1, 2], 2), "masked"),

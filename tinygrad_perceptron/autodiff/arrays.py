@@ -39,11 +39,11 @@ def elementwise(
     if hasattr(result, "infer_objects"):  # pandas keeps its labels
         return result.infer_objects()
     if type(result) is np.ndarray and not options.get("out"):
-        return as_array(result.ravel().tolist()).reshape(result.shape)
+        return array_of(result.ravel().tolist()).reshape(result.shape)
     return result
 
 
-def as_array(items: list[Any]) -> Any:
+def array_of(items: list[Any]) -> Any:
     import numpy as np
 
     return _ours(np.array(items))

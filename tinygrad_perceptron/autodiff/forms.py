@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
-from .arrays import as_array, is_array
+from .arrays import array_of, is_array
 from .floats import is_number, to_float
 from .op import Node, Number
 
@@ -62,7 +62,7 @@ def _rebuild(form: Any, items: Iterator[Any]) -> Any:
     if isinstance(form, Mapping):
         return {key: _rebuild(part, items) for key, part in form.items()}
     if is_array(form):
-        array = as_array([next(items) for _ in range(form.size)])
+        array = array_of([next(items) for _ in range(form.size)])
         return array.reshape(form.shape + array.shape[1:])
     return sequence_of(type(form), [_rebuild(part, items) for part in form])
 

@@ -77,7 +77,7 @@ class Loop(Junction):
         self.inputs, self.outputs = [*state, *outside, *xs], [*outputs, *state]
         self.n_state, self.n_fixed = len(state), len(state) + len(outside)
         self.ports: list[Port] = []  # of each operand
-        # A later loop that computes all of this one's outputs too, and where. Machine code needs only that one.
+        # A later loop that gives all of this one's outputs too, and where. Machine code needs only that.
         self.successor: tuple[Node, list[int]] | None = None
 
     def operands_for(self, fixed: list[Number], xs: list[Series]) -> list[Number]:

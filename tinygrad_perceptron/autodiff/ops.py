@@ -178,7 +178,7 @@ hard_tanh = UnaryOp(
 leaky_relu = UnaryOp("leaky_relu", lambda x: select(x > 0, x, 0.01 * x), lambda x: select(x > 0, 1.0, 0.01))
 elu = UnaryOp("elu", lambda x: select(x > 0.0, x, expm1(x)), lambda x: select(x > 0.0, 1.0, exp(x)))
 
-# Python's operators and NumPy's functions, for every kind of node. Value has a shorter road for the busy ones.
+# Python's operators and NumPy's functions, for every kind of node. Value has its own for + − × ÷.
 
 
 def _operator(op: Op | None, reflected: bool) -> Operator[Any]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .arrays import as_array, holds_numbers, is_array
+from .arrays import array_of, holds_numbers, is_array
 from .errors import AfterStep
 from .floats import is_number
 from .forms import flatten, is_sequence, rebuild
@@ -176,4 +176,4 @@ class Steps(Sequence[Any]):
         return other + self._all if isinstance(other, list) else NotImplemented
 
     def __array__(self, dtype: object = None, copy: object = None) -> Any:
-        return as_array(self._all)
+        return array_of(self._all)

@@ -24,7 +24,7 @@ _FEW_INPUTS = 4  # so few go forward through a loop, which spares it a second pa
 
 
 class Junction(Op):
-    """An op with many results. The edges around it carry, in place of slopes, names for where they join it."""
+    """An op with many results. In place of slopes, the edges around it say where they join it."""
 
     __slots__ = ()
 
@@ -80,7 +80,7 @@ def sweep(
     forward: bool,
     slopes_of: Callable[[Any], Sequence[Number]] = slopes_as_graph,
 ) -> list[dict[int, Number]]:
-    """For each end and index, the sum over all paths from the seeds of the product of the slopes on the way."""
+    """For each end and index, the sum over all paths from the seeds of the product of their slopes."""
     edges: Edges = {id(node): [] for node in inputs}  # only nodes that depend on an input get in
     junctions: dict[int, Any] = {}
     for node in order:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from . import ops
-from .arrays import as_array, is_array
+from .arrays import array_of, is_array
 from .backward import topological_order
 from .errors import DomainError, bad_gradient, bad_result
 from .forms import flatten, rebuild
@@ -80,7 +80,7 @@ def _jacobian(f: Callable[..., Any], x: Any, *args: Any) -> Any:
     result, _, rows = _differentiate(f, x, args)
     table = rebuild(result, [rebuild(x, row) for row in rows])
     if is_array(x) and isinstance(table, list | tuple):  # SciPy wants one 2-D array
-        return as_array(list(table))
+        return array_of(list(table))
     return table
 
 

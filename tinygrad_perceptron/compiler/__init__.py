@@ -4,6 +4,7 @@ trace.py, program.py    run a function on stand-in numbers, and list its instruc
 watch.py, recording.py  notice when what it read has changed, and refuse what cannot be compiled
 schedule.py, emit.py    put the instructions in order, and give their numbers homes in memory
 part.py, ir.py          write them as LLVM IR, with vector_math.py for exp and log
+loops.py                scan as a loop in machine code
 jit.py, calls.py        one call: in scalars, or as nodes of the eager graph
 rows.py, cost.py        many rows, in SIMD lanes: packing.py lays them out, gradient.py and stages.py plan
                         the work, matrix.py and strips.py turn layers and tables into loops, and kernel.py
@@ -18,9 +19,9 @@ The names below are all that nn/ uses: compile_rows gives Rows, which map, take 
 from .descent import Descent, Point, Rule
 from .recording import Versions
 from .rows import RowFunction, Rows, compile_rows
-from .table import Floats, as_table, require_same_rows
+from .table import Floats, as_array, as_table, require_no_masks, require_same_index, require_same_rows
 
 __all__ = [
-    "Descent", "Floats", "Point", "RowFunction", "Rows", "Rule", "Versions", "as_table",
-    "compile_rows", "require_same_rows",
+    "Descent", "Floats", "Point", "RowFunction", "Rows", "Rule", "Versions", "as_array", "as_table",
+    "compile_rows", "require_no_masks", "require_same_index", "require_same_rows",
 ]  # fmt: skip

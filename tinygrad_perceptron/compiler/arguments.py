@@ -173,5 +173,8 @@ class Signature(Unwatched):
                     " up with take(table, i), and choose with where(test, a, b)"
                 )
             if form != other:
-                return f"argument {position} keeps changing its shape. Pad it to a few sizes, and mask with where"
+                return (
+                    f"argument {position} keeps changing its shape. Pad it to a few sizes, and mask with"
+                    " where"
+                )
         return ""

@@ -14,7 +14,7 @@ from .arguments import Forms, Signature, assembler, int_flags, objects, split, t
 from .packing import PackedRows
 from .recording import Cache, Versions
 from .rows import RowCode, RowFunction, Rows, compile_rows
-from .table import Floats, as_table, require_same_rows
+from .table import Floats, as_table, require_same_index, require_same_rows
 from .watch import Unwatched
 
 _CACHED_FORMS = 8
@@ -33,6 +33,7 @@ def compile_cost(loss: Callable[..., Any], X: Any, y: Any = None) -> "Cost":
 
 class Cost(Unwatched):
     def __init__(self, loss: Callable[..., Any], X: Any, y: Any) -> None:
+        require_same_index(X, y)
         X, y = as_table(X, "X"), None if y is None else as_table(y, "y")
         targets = np.empty((len(X), 0)) if y is None else y
         require_same_rows(X, targets)
@@ -108,7 +109,7 @@ def _row_loss(loss: Callable[..., Any], forms: Forms, shapes: tuple[Any, Any]) -
 
 
 def _takes_y(loss: Callable[..., Any], n_args: int) -> bool:
-    """With no y, a loss gets None in its place if it cannot do without, or if `args` come after that place."""
+    """With no y, a loss gets None in its place if it needs that, or if `args` come after that place."""
     signature = inspect.signature(loss)
 
     def binds(count: int) -> bool:
