@@ -5,9 +5,20 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given
+from reference import POINTS, SMOOTH_STEPS, graphs
 
 import tinygrad_perceptron as tp
 from tinygrad_perceptron import Value
+from tinygrad_perceptron.autodiff.value import chain_rule
+
+
+@given(graphs([*SMOOTH_STEPS, lambda m, a, b: m.relu(a) * m.dot([a, b], [b, 0])]), POINTS)
+def test_the_tuned_pass_gives_what_the_plain_chain_rule_does(f, point):
+    result = f(tp, [Value(x) for x in point])
+    result.backward()
+    for node, adjoint in chain_rule(result).items():
+        assert node.grad == pytest.approx(adjoint, rel=1e-12, abs=1e-14)
 
 
 def test_a_long_sum():

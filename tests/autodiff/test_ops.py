@@ -2,8 +2,10 @@ import math
 import pickle
 from math import inf, nan
 
+import mpmath
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import given
 from reference import (
     DERIVATIVES,
@@ -23,7 +25,7 @@ from tinygrad_perceptron import Value
 
 
 def test_the_table_is_whole():
-    assert len(DERIVATIVES) >= 569
+    assert len(DERIVATIVES) >= 887
 
 
 @pytest.mark.parametrize("op", TABLE_OPS)
@@ -46,7 +48,12 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 3.0, -8.0, 800.0, -800.0, 1e300, -1e
 @pytest.mark.parametrize(
     ("name", "ufunc"),
     [("div", np.divide), ("pow", np.float_power), ("max", np.maximum), ("min", np.minimum)]
-    + [(name, getattr(np, name)) for name in ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan"]],
+    + [(name, getattr(np, name)) for name in ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan"]]
+    + [
+        (name, getattr(np, name))
+        for name in ["asin", "acos", "atan2", "sinh", "cosh", "hypot", "log2", "log10"]
+    ]
+    + [("mod", np.mod), ("lgamma", scipy.special.gammaln), ("log_normal_cdf", scipy.special.log_ndtr)],
 )
 def test_forward_follows_ieee_754(name, ufunc):
     op = function_named(name)
@@ -54,6 +61,8 @@ def test_forward_follows_ieee_754(name, ufunc):
         for operands in [(a, b) for b in SPECIAL] if ufunc.nin == 2 else [(a,)]:
             with np.errstate(all="ignore"):
                 expected = ufunc(*operands)
+            if name == "lgamma" and a in (5e-324, -inf):  # SciPy differs from C there
+                expected = math.lgamma(a)
             got = [op(*map(Value, operands)).data, op(Value(a), *operands[1:]).data]
             assert agree(got, [expected] * 2), operands
 
@@ -84,11 +93,52 @@ def test_nan_passes_through(f):
         (lambda v: tp.mean(v), [1, 2, 6, 7], [4, 0.25, 0.25, 0.25, 0.25]),
         (lambda v: tp.logsumexp(v), [1000, 1000], [1000 + math.log(2), 0.5, 0.5]),
         (lambda v: tp.logsumexp([v[0], -inf]), [3], [3, 1]),
+        (lambda v: tp.softmax([v[0], inf])[1], [1], [1, 0]),
+        (lambda v: tp.cross_entropy(1, logits=[v[0], inf]), [1], [0, 0]),
+        (lambda v: tp.cross_entropy(0, logits=[v[0], -inf, 0]), [0], [math.log(2), -0.5]),
+        (lambda v: tp.softmax(v)[0], [7], [1, 0]),
+        (lambda v: tp.hypot(*v), [0, 0], [0, 0, 0]),
+        (lambda v: tp.clip(*v), [5, 0, 2], [2, 0, 0, 1]),
         (lambda v: tp.softmax(v)[0], [-1000, -1000], [0.5, 0.25, -0.25]),
     ],
 )
 def test_edges_and_conventions(f, point, expected):
     assert agree(backprop(f, point), expected)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, tp.jit])
+@pytest.mark.parametrize(
+    ("f", "exact", "points"),
+    [
+        (tp.lgamma, lambda x: mpmath.loggamma(x).real, [1e-3, 0.7, 2, 9.9, 300, -0.3, -7.8]),
+        (tp.log_normal_cdf, lambda x: mpmath.log(mpmath.ncdf(x)), [-25, -4.1, -3, 0, 2, 12]),
+        (tp.asin, mpmath.asin, [1e-9, 0.6, -0.999]),
+        (tp.erfc, mpmath.erfc, [-2, 0.3, 9]),
+        (
+            lambda x: tp.atan2(x, 2) * tp.hypot(x, 3),
+            lambda x: mpmath.atan2(x, 2) * mpmath.hypot(x, 3),
+            [0.4, -5],
+        ),
+        (lambda x: (x * x) % 3 * tp.cosh(x), lambda x: (x * x - 3) * mpmath.cosh(x), [2.1]),
+    ],
+)
+def test_higher_derivatives_match_mpmath(run, f, exact, points):
+    for order in 2, 3, 4:
+        f = tp.grad(tp.grad(f) if order == 2 else f)
+        derivative = run(f)
+        for x in points:
+            with mpmath.workdps(120):
+                expected = float(mpmath.diff(exact, x, order))
+            assert derivative(float(x)) == pytest.approx(expected, rel=10.0 ** (order - 14), abs=0), (
+                order,
+                x,
+            )
+
+
+def test_softmax_of_infinite_logits():
+    assert tp.softmax([1, inf]) == tp.jit(tp.softmax)([1, inf]) == [0, 1]
+    assert tp.logsumexp([inf, inf, 1]) == inf
+    assert all(map(math.isnan, [*tp.softmax([nan]), *tp.softmax([1, nan]), tp.logsumexp([-inf, nan])]))
 
 
 def test_division_is_one_rounding():

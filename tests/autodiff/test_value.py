@@ -104,3 +104,17 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_m
 
 def test_every_public_name_exists():
     assert all(callable(getattr(tp, name)) for name in tp.__all__)
+
+
+def test_a_search_never_picks_another_value_with_the_same_number():
+    model = tp.Perceptron(2, weights=[0, 0], bias=0)
+    parameters, (w1, w2), b = model.parameters(), model.weights, model.bias
+    for search in parameters.remove, parameters.index, parameters.count, tuple(parameters).index:
+        with pytest.raises(TypeError, match="by identity"):
+            search(b)
+    with pytest.raises(TypeError, match="by identity"):
+        [w1 * 1, b].index(b)
+    assert list(map(id, parameters)) == [id(w1), id(w2), id(b)]
+    assert (b in parameters, b in model.weights, b not in model.weights) == (True, False, True)
+    assert (b == 0, b == w1, b != w1, [w1] == [w2], tp.where(b == w1, 1, 2)) == (True, True, False, True, 1)
+    assert [Value(1), Value(2), b].index(b) == 2

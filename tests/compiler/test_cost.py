@@ -209,3 +209,59 @@ def test_a_target_out_of_range_is_named(loss):
 
     with pytest.raises(ValueError, match=r"row 2, .* is 2"):
         tp.compile_cost(row_loss, [1, 2, 3], [0, 1, 2])(1.0)
+
+
+def weibull(p, x, y, penalty=0.0):
+    shape, z = tp.exp(p["log_shape"]), tp.log(y[0]) - p["beta"] @ x
+    return tp.exp(shape * z) - y[1] * (p["log_shape"] + shape * z) + penalty * p["beta"][0] ** 2
+
+
+@pytest.mark.parametrize("n_rows", [1, 37, 60_000])
+def test_hessian_values_and_jacobian_match_closed_forms(n_rows):
+    X, t = random.normal(size=(n_rows, 2)), random.uniform(0.1, 3, n_rows)
+    seen = (t < 2).astype(float)
+    cost, p = tp.compile_cost(weibull, X, np.c_[t, seen]), {"beta": np.array([0.2, -0.4]), "log_shape": 0.3}
+    k = math.exp(0.3)
+    u = k * (np.log(t) - X @ p["beta"])
+    du = np.c_[-k * X, u]  # by each parameter; its own derivative by log_shape is du again
+    jacobian = (np.exp(u) - seen)[:, None] * du - np.outer(seen, [0, 0, 1])
+    hessian = du.T @ (np.exp(u)[:, None] * du) / n_rows
+    mixed = (np.exp(u) - seen) @ du / n_rows
+    hessian[2] += mixed
+    hessian[:2, 2] += mixed[:2]
+    np.testing.assert_allclose(cost.values(p), np.exp(u) - seen * (0.3 + u), rtol=1e-10, atol=1e-13)
+    np.testing.assert_allclose(cost.jacobian(p), jacobian, rtol=1e-10, atol=1e-12)
+    np.testing.assert_allclose(cost.hessian(p), hessian, rtol=1e-10)
+    np.testing.assert_allclose(cost.hessian(p, 5.0), hessian + np.diag([10, 0, 0]), rtol=1e-10)
+
+
+def test_extra_arguments_are_read_at_each_call_and_have_no_gradient():
+    cost = tp.compile_cost(lambda p, x, power, scales: scales[1] * (p - x) ** power, [1, 3])
+    assert cost(0.0, 2, np.array([0, 1.0])) == (5, -4)
+    assert cost(0.0, 3, np.array([0, 2.0])) == (-28, 30)
+    assert len(cost._versions) == 1
+    counting = tp.compile_cost(lambda p, x, y, n, name: sum(p * y for _ in range(n)) * len(name), [1], [2])
+    assert [counting(1.0, n, "ab") for n in (1, 3)] == [(4, 4), (12, 12)]
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda p, x: p * x, lambda p, x, y: p * x * (y is None), lambda p, x, scale=1: p * x * scale]
+)
+def test_without_y_the_loss_may_leave_it_out(loss):
+    assert tp.compile_cost(loss, [1, 3])(2.0) == (4, 2)
+
+
+def test_an_undefined_row_is_named_by_every_derivative():
+    cost = tp.compile_cost(lambda p, x: tp.lgamma(p + x), [1, 2, -5, 3])
+    assert cost.values(1.0)[:3].tolist() == pytest.approx([0, math.log(2), math.inf])
+    for method in cost, cost.jacobian, cost.hessian:
+        with pytest.raises(tp.DomainError, match=r"row 2.*lgamma\(-4.0\) is inf"):
+            method(1.0)
+
+
+def test_indexes_that_disagree_are_refused():
+    import pandas as pd
+
+    x = pd.Series([1.0, 2.0], index=["a", "b"])
+    with pytest.raises(ValueError, match="another order"):
+        tp.compile_cost(lambda p, x, y: p * x - y, x, x[::-1])

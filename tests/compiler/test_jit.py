@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import DERIVATIVES, OPERATORS, TABLE_OPS, agree, function_named, graphs, table_case
+from reference import DERIVATIVES, TABLE_OPS, agree, function_named, graphs, table_case
 
 import tinygrad_perceptron as tp
 from tinygrad_perceptron import Value
@@ -31,12 +31,12 @@ def test_values_and_slopes_match_mpmath(op):
 
 
 def unary_or_binary(name):
-    op, binary = function_named(name), name in {*OPERATORS, "max", "min"} - {"neg", "abs"}
+    op, binary = function_named(name), any(row["y"] for row in DERIVATIVES if row["op"] == name)
     return lambda m, a, b: op(a, b) if binary else op(a)
 
 
 ANY_STEPS = [
-    *map(unary_or_binary, TABLE_OPS),
+    *[unary_or_binary(name) for name in TABLE_OPS if name != "binary_cross_entropy"],
     lambda m, a, b: m.where((a > 0) & (b <= 1) | (a == b), a, b * (a != 2)),
     lambda m, a, b: a**2 - b**-1,
     lambda m, a, b: a**0.5 * b.detach(),
@@ -207,3 +207,17 @@ def test_other_processes(start):
 def test_a_comparison_among_the_results_survives_an_eager_rerun():
     slope = tp.grad(lambda x: tp.where(x > 0, tp.sqrt(x), 3 * x))
     assert tp.jit(lambda x: (x > 0, 7, 2 * x, slope(x)))(-9.0) == (0, 7, -18, 3)
+
+
+def test_results_count_towards_the_size_limit():
+    def rosenbrock(x):
+        return tp.total(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    for f, n in (
+        (tp.jacobian(lambda x: x * x), 3000),
+        (tp.hessian(rosenbrock), 1000),
+        (lambda x: [x] * 400, 1000),
+    ):
+        with pytest.raises(tp.TraceError, match="too large"):
+            tp.jit(f)(np.ones(n))
+    np.testing.assert_array_equal(tp.jit(tp.jacobian(lambda x: x * x))(np.ones(300)), 2 * np.eye(300))

@@ -30,10 +30,12 @@ def holds_numbers(kind: type) -> bool:
 def elementwise(
     f: Callable[..., Any], operands: Sequence[Any], method: str = "__call__", **options: Any
 ) -> Any:
-    """f on each number of the arrays, which are broadcast. With no node in it, the result is a float array."""
+    """f on each number of the arrays, which are broadcast. With no node in it, the result holds floats."""
     import numpy as np
 
     ufunc = np.frompyfunc(f, len(operands) if method == "__call__" else 2, 1)
+    if method == "reduce" and options.get("axis", 0) is None:
+        operands, options["axis"] = [np.ravel(operands[0])], 0
     with np.errstate(all="ignore"):  # NumPy would warn of what IEEE 754 defines
         result = getattr(ufunc, method)(*map(_plain, operands), **options)
     if hasattr(result, "infer_objects"):  # pandas keeps its labels

@@ -85,7 +85,7 @@ def _backpropagate(root: SomeValue) -> tuple[list[SomeValue], list[SomeValue]]:
                     return [], []
                 leaves.append(node)
             elif node._many is not None:
-                if adjoint == 0.0 and op.is_sum:  # as behind a silent ReLU
+                if adjoint == 0.0 and op.is_sum and not op.lets_zero_win:  # as behind a silent ReLU
                     continue
                 operands, inputs = node._many
                 for operand, slope in zip(operands, op.slopes(*inputs)):

@@ -5,6 +5,7 @@ at the point tells the two apart, so this looks a little way off it: 0 is right 
 products fades on the way back to the point.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -48,14 +49,13 @@ def unsettled(adjoints: Mapping[Any, float], inputs: Sequence[Packed] | None) ->
     moved = [node for node in inputs or order if node in adjoints and (inputs or node.rule is None)]
 
     def doubtful(moved: list[Packed]) -> list[Packed]:
-        flows: dict[float, Mapping[Packed, float]] = {}
+        flow = functools.cache(functools.partial(_flow_through, order, clashes, moved))
 
-        def flow(nudge: float) -> Mapping[Packed, float]:
-            if nudge not in flows:
-                flows[nudge] = _flow_through(order, clashes, moved, nudge)
-            return flows[nudge]
+        def gap(node: Packed, nudge: float) -> float:
+            there, here = flow(nudge)[node], flow(0.0)[node]
+            return 0.0 if math.isclose(there, here, rel_tol=1e-12) else there - here
 
-        return [node for node in moved if not fades(lambda nudge, node=node: flow(nudge)[node])]  # type: ignore[misc]
+        return [node for node in moved if not fades(functools.partial(gap, node))]
 
     # All at once is quick, and settles most. But a partial derivative moves one input alone.
     suspects = doubtful(moved)
@@ -83,6 +83,17 @@ def _clashes(adjoints: Mapping[Any, float]) -> set[tuple[Packed, int]]:
                 taken.add(operand)
                 if not (adjoints[node] and slope) and math.isnan(adjoints[node] * slope):
                     clashes.add((node, position))
+
+    # In the graph of a derivative, such a product is a node, and later slopes are computed from it.
+    tainted = set()
+    for node in filter(taken.__contains__, order):
+        operands = [x for x in node.operands if isinstance(x, Packed)]
+        if any(x in tainted for x in operands):
+            clashes.update((node, position) for position in range(len(node.inputs)))
+            tainted.add(node)
+        elif node.rule and node.rule.lets_zero_win and not all(map(math.isfinite, node.inputs)):
+            if any(x._data == 0 for x in operands):
+                tainted.add(node)
     return clashes
 
 

@@ -29,7 +29,7 @@ class Pick(Op):
     def __init__(self, output: int, step: int | None = None) -> None:
         self.name, self.port = "pick", (output, step)
 
-    def __call__(self, loop: Any, /) -> Number:  # type: ignore[override]
+    def __call__(self, loop: Any, /) -> Number:
         if isinstance(loop, Node):
             return loop.apply(self)
         output, step = self.port
@@ -69,7 +69,7 @@ class Loop(Junction):
     )
 
     def __init__(
-        self, state: list[Node], outside: list[Node], xs: list[Node], outputs: list[Number], body: list[Node],
+        self, state: list[Any], outside: list[Any], xs: list[Any], outputs: list[Number], body: list[Node],
         length: int, reverse: bool, number: int,
     ) -> None:  # fmt: skip
         self.name, self.body, self.length, self.reverse = "scan", body, length, reverse

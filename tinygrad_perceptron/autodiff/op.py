@@ -52,7 +52,8 @@ class Node:
         def _unary(self) -> Self: ...
         def _binary(self, other: Number) -> Self: ...
 
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _binary
+        _any: Any
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _any
         __pow__ = __rpow__ = __mod__ = __rmod__ = _binary
         __neg__ = __abs__ = relu = sigmoid = softplus = tanh = sinh = cosh = _unary
         exp = expm1 = log = log1p = log2 = log10 = sqrt = _unary
@@ -71,7 +72,8 @@ class Op:
 
     __slots__ = ("compiled", "forward", "name", "slopes")
 
-    is_sum = False  # its slopes are its own operands, or 1
+    is_sum = False
+    lets_zero_win = False  # over an infinite factor
 
     def __init__(self, name: str, forward: Formula, slopes: Formula, compiled: Formula | str = "") -> None:
         self.name, self.forward, self.slopes, self.compiled = name, forward, slopes, compiled or forward
@@ -134,6 +136,11 @@ class Sum(Op):
 
     __slots__ = ()
     is_sum = True
+
+
+class Chain(Sum):
+    __slots__ = ()
+    lets_zero_win = True
 
 
 def function(

@@ -9,7 +9,7 @@ from typing import Any
 
 from .arrays import UFUNCS
 from .floats import divide, ieee, is_number, power, times
-from .op import NATIVE, Node, Number, Op, Sum, UnaryOp, function, shares
+from .op import NATIVE, Chain, Node, Number, Op, Sum, UnaryOp, function, shares
 from .op import select as select
 from .op import where as where
 from .packed import Operator, operators
@@ -62,7 +62,7 @@ def _total_as_dot(*xs: Number) -> Number:
 
 TOTAL = Sum("total", lambda *xs: sum(xs, 0.0), lambda *xs: (1.0,) * len(xs), _total_as_dot)
 DOT = Sum("dot", _dot, _swap_halves, NATIVE)
-CHAIN = Sum("chain", _chain, _swap_halves, NATIVE)  # the chain rule's dot: an exact 0 wins over inf or NaN
+CHAIN = Chain("chain", _chain, _swap_halves, NATIVE)  # the chain rule's dot, in which 0 · inf is 0
 
 # Powers
 
@@ -133,7 +133,8 @@ def _atan2_slopes(y: Number, x: Number) -> list[Number]:
 
 
 expm1 = function("expm1", ieee(math.expm1), lambda x: exp(x), NATIVE)
-log, log2, log10 = _logarithm("log", math.e), _logarithm("log2", 2), _logarithm("log10", 10)
+log: UnaryOp = _logarithm("log", math.e)
+log2, log10 = _logarithm("log2", 2), _logarithm("log10", 10)
 log1p = function("log1p", ieee(math.log1p, pole=-1.0), lambda x: divide(1.0, 1.0 + x), NATIVE)
 sqrt: UnaryOp = function("sqrt", ieee(math.sqrt), lambda x: divide(0.5, sqrt(x) + 0.0), NATIVE)
 hypot: Op = Op("hypot", math.hypot, _hypot_slopes, NATIVE)
@@ -199,7 +200,7 @@ def _value_power(self: Value, exponent: Number) -> Any:
 
 _POWERS = {op: operators(op)[0] for op in (POW, CONSTANT_POW, SQUARE)}
 _square = _POWERS[SQUARE]
-Value.__pow__ = _value_power  # type: ignore[method-assign, assignment]
+Value.__pow__ = _value_power  # type: ignore[assignment, misc]
 for _name, _op in {"add": ADD, "sub": SUB, "mul": MUL, "truediv": DIV, "mod": MOD, "pow": None}.items():
     setattr(Node, f"__{_name}__", _operator(_op, reflected=False))
     setattr(Node, f"__r{_name}__", _operator(_op, reflected=True))

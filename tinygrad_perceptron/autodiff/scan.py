@@ -28,7 +28,8 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tu
     length = _length(xs)
     if length and (trace := current_trace.get()):
         return _traced(trace, step, state, xs, length)
-    steps, ys = _each(xs), []
+    ys: list[Any] = []
+    steps = _each(xs)
     for t, x in enumerate(steps):
         try:
             _numbers_like(steps[0], x, f"xs[{t}]", "xs[0]")

@@ -135,7 +135,7 @@ class _Result(Op):
                 return (gradient[:-1] if len(needs) == len(gradient) - 1 else gradient[needs]).tolist()  # type: ignore[no-any-return]
         if not all(isinstance(x, Value | float) for x in inputs):
             raise TypeError("the slopes of compiled code have no formula")
-        nodes = [ops.identity(x) if isinstance(x, Node) else Value(x) for x in inputs]
+        nodes: list[Any] = [ops.identity(x) if isinstance(x, Node) else Value(x) for x in inputs]
         result = self.forward(*nodes)
         slopes = gradient_by(nodes, result if isinstance(result, Value) else Value(result))
         return derivatives([result], nodes)[0] if isinstance(inputs[0], Node) else slopes

@@ -48,8 +48,8 @@ def needed_for(emitter: Emitter, roots: Iterable[int]) -> list[int]:
         if instructions[index].op == "loop":
             serial = instructions[index].position
             loop = _LoopWriter(emitter, plans[serial], index, bodies[serial], live)
-            operands = sorted({x for x in loop.operands() if scopes[x] < serial})
-            instructions[index] = instructions[index]._replace(operands=tuple(operands))
+            operands = tuple(sorted({x for x in loop.operands() if scopes[x] < serial}))
+            instructions[index] = instructions[index]._replace(operands=operands)
             emitter.loop_code[index] = loop.write(ports)
     return bodies[_OUTERMOST]
 

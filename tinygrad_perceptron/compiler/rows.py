@@ -87,8 +87,8 @@ class RowCode(Unwatched):
         return gradient_outputs(program, results[-1], None if purpose == "gradient" else results[0], careful)
 
     def run(
-        self, purpose: Purpose, weights: Sequence[Any], leaves: list[float], data: Data, one_row: bool = False,
-        share_cores: bool = True,
+        self, purpose: Purpose, weights: Sequence[Any], leaves: list[float], data: Data,
+        one_row: bool = False, share_cores: bool = True,
     ) -> Outcome:  # fmt: skip
         """`weights` are numbers for the arguments, as a list of floats, lists and flat arrays."""
         n_nudged = self.trace.n_trained if _ORDERS[purpose] else 0
@@ -123,8 +123,8 @@ def compile_rows(
     """f as machine code, with a gradient by `parameters`. Other outside Values are read at each use.
 
     `versions` keeps it under `key` while the state that f reads stays the same. Functions whose graphs
-    are alike find each other's code in `shared_code`. After the parameters, f may take `others`, which have no
-    gradient: for each, whether it is an int.
+    are alike find each other's code in `shared_code`. After the parameters, f may take `others`, which
+    have no gradient: for each, whether it is an int.
     """
     if current_trace.get():
         refuse("fit, predict and compiled costs cannot run inside compiled code", "Call the model on one row")

@@ -376,7 +376,7 @@ class Trace:
         return self.finished(numbers)
 
     def _for_scope(self, series: Series, changes: int, length: int) -> Series:
-        """The derivative of a series can neither be added to another, nor be carried through an outer loop."""
+        """A series' derivative can neither be added to another, nor be carried through an outer loop."""
         if not (isinstance(series, Traced) and isinstance(series.rule, Pick)):
             return series
         output, (loop,) = series.rule.port[0], series.operands

@@ -43,7 +43,7 @@ _PACKAGE = __name__.partition(".")[0]
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...), object, types.CodeType}
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
 _NO_STATE = (np.number, np.bool_, np.dtype, logging.Logger, type(threading.Lock()), type(threading.RLock()))
-_NO_STATE += (type(vars(abc.ABC)["_abc_impl"]),)  # type: ignore[assignment]
+_NO_STATE += (type(vars(abc.ABC)["_abc_impl"]), contextlib._GeneratorContextManager)  # type: ignore[assignment]
 _COLLECTIONS = list, tuple, set, frozenset, deque, dict, types.MappingProxyType
 # Their code is known to read nothing but its arguments.
 _PURE = {_PACKAGE, "builtins", "math", "numpy", "collections", "itertools"}
