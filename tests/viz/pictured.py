@@ -1,5 +1,7 @@
 """Graphs that several tests draw, and ways to read a picture back."""
 
+import itertools
+import math
 import random
 import re
 from xml.etree import ElementTree
@@ -49,6 +51,35 @@ class Picture:
     def position(self, title):
         text = next(self.nodes[title].iter(f"{SVG}text"))
         return float(text.get("x")), float(text.get("y"))
+
+    def longest_scrape(self):
+        """The most that any piece of a link runs within 4 points of a card. Meeting one takes a little."""
+        boxes = [
+            [(min(axis) - 4, max(axis) + 4) for axis in zip(*_points(g))]
+            for g in self.root.iter(f"{SVG}g")
+            if g.get("id", "").startswith("card")
+        ]
+        lengths = [0]
+        for edge in self.edges:
+            length = 0
+            for a, b in itertools.pairwise(_points(next(edge.iter(f"{SVG}path")))):
+                for t in range(50):
+                    x, y = (start + (end - start) * t / 50 for start, end in zip(a, b))
+                    is_near = any(left < x < right and top < y < low for (left, right), (top, low) in boxes)
+                    length += is_near * math.dist(a, b) / 50
+            lengths.append(length)
+        return max(lengths)
+
+
+def _points(element):
+    outlines = " ".join(part.get("d") or part.get("points") or "" for part in element.iter())
+    numbers = list(map(float, re.findall(r"-?[\d.]+", outlines)))
+    return list(zip(numbers[::2], numbers[1::2]))
+
+
+def two_outputs(rows=1):
+    model = tp.MLP([2, 2, 2], "sigmoid", seed=0)
+    return tp.mse([model(x) for x in X[:rows]], [[0.01, 0.99]] * rows)
 
 
 def squeezed(text):

@@ -7,9 +7,22 @@ import sys
 
 import pygraphviz
 import pytest
-from viz.pictured import SVG, Picture, X, Y, neuron_loss, perceptron, texts, tutorial_cost
+from hypothesis import given, settings
+from viz.pictured import (
+    SVG,
+    Picture,
+    X,
+    Y,
+    graphs,
+    neuron_loss,
+    perceptron,
+    texts,
+    tutorial_cost,
+    two_outputs,
+)
 
 import tinygrad_perceptron as tp
+from tinygrad_perceptron.viz import dot
 
 SAVE_A_NEURON = """
 import sys, tinygrad_perceptron as tp
@@ -45,7 +58,13 @@ def test_a_neuron_shows_formulas_values_gradients_slopes_and_its_chain_rule():
         "L = r²": ["value", "0.09612", "grad", "1"],
     }
     thick = [edge for edge in picture.edges if next(edge.iter(f"{SVG}path")).get("stroke-width") == "2.6"]
-    assert [texts(edge)[0] for edge in thick] == ["×2", "×1", "×0.2139", "×(−1)", "×0.6201"]
+    assert sorted(text for edge in thick for text in texts(edge)) == [
+        "×(−1)",
+        "×0.2139",
+        "×0.6201",
+        "×1",
+        "×2",
+    ]
     assert "= 2r · (−1) · ŷ(1 − ŷ) · 1 · x₁ = 0.6201 · (−1) · 0.2139 · 1 · 2 = −0.2653" in picture.text
 
 
@@ -65,7 +84,8 @@ def test_the_view_can_be_chosen():
 
 def test_kinds_of_card_differ_in_outline():
     graph = pygraphviz.AGraph(string=tp.draw(neuron_loss()[0]).graph.source)
-    outlines = {(n.attr["fillcolor"], (n.attr["style"], n.attr["peripheries"])) for n in graph.nodes()}
+    cards = [node for node in graph.nodes() if node.startswith("card")]
+    outlines = {(n.attr["fillcolor"], (n.attr["style"], n.attr["peripheries"])) for n in cards}
     assert len(outlines) == len({outline for _, outline in outlines}) == 4
 
 
@@ -127,8 +147,79 @@ def test_an_accumulated_grad_is_pointed_out():
     assert "holds" not in tp.draw(y).graph.source
     y.backward()
     picture = Picture(tp.draw(y))
-    assert picture.cards["x"][3] == "20"
+    assert picture.cards["x"][3] == "40"
     assert "The .grad of x holds 40" in picture.text
+    computed = Picture(tp.draw(y, backward=True))
+    assert computed.cards["x"][3] == "20"
+    assert "The .grad of x holds 40" in computed.text
+
+
+def shown_grads(root):
+    picture = Picture(tp.draw(root))
+    return {title[0]: card[3] for title, card in picture.cards.items() if "grad" in card}, picture.slopes
+
+
+def test_a_lesson_sets_the_gradients_one_at_a_time():
+    a, b, c = tp.Value(2, "a"), tp.Value(-3, "b"), tp.Value(10, "c")
+    e = (a * b).named("e")
+    loss = (e * c).named("L")
+    loss.grad = 1
+    assert shown_grads(loss) == ({"L": "1"}, [])
+    e.grad = 10
+    assert shown_grads(loss) == ({"L": "1", "e": "10"}, ["×10"])
+    a.grad = 7  # a wrong answer shows as it is, and the right one is not given away
+    assert shown_grads(loss) == ({"L": "1", "e": "10", "a": "7"}, ["×(−3)", "×10"])
+    assert "−30" not in tp.draw(loss).svg()
+
+
+def test_a_zero_shows_only_once_the_backward_pass_has_brought_it():
+    x = tp.Value(-2, "x")
+    y = (3 * tp.relu(x).named("h")).named("y")
+    y.grad = 1
+    assert shown_grads(y)[0] == {"y": "1"}
+    y.backward()
+    assert shown_grads(y)[0] == {"y": "1", "h": "3", "x": "0"}
+
+
+def test_gradients_from_another_graph_are_not_passed_off_as_this_ones():
+    loss, model = neuron_loss()
+    loss.backward()
+    assert shown_grads(tp.mse(model([1, 1]), 0)) == ({}, [])
+    residual = Picture(tp.draw(loss.operands[0]))
+    assert residual.cards["r = y − ŷ"][3] == "0.6201"
+    assert "∂r/" not in residual.text
+
+
+@pytest.mark.parametrize("direction", ["LR", "TB"])
+@pytest.mark.parametrize("backward", [False, True])
+def test_no_link_runs_along_a_card(direction, backward):
+    for root in (two_outputs(), two_outputs(rows=2), tutorial_cost()[0], neuron_loss()[0]):
+        assert Picture(tp.draw(root, direction=direction, backward=backward, budget=60)).longest_scrape() < 40
+
+
+@settings(max_examples=10)
+@given(graphs(most=14))
+def test_nor_in_any_other_graph(graph):
+    assert Picture(tp.draw(graph[0], backward=True)).longest_scrape() < 40
+
+
+def test_layers_outputs_and_samples_each_have_their_own_index():
+    cards = Picture(tp.draw(two_outputs())).cards
+    assert {"w[2]₁,₁", "z[2]₁ = w[2]₁·a[1] + b[2]₁", "y₂ = 0.99", "r₂ = y₂ − ŷ₂", "L₂ = r₂²"} <= set(cards)
+    assert not any("⁽" in title for title in cards)
+    assert "r₂⁽¹⁾ = y₂⁽¹⁾ − ŷ₂⁽¹⁾" in Picture(tp.draw(two_outputs(rows=2), budget=60)).cards
+
+
+@pytest.mark.parametrize("label", ["w²₁,₁", "w[2]₁,₁"])
+def test_a_layer_is_written_the_same_whichever_way_the_label_has_it(label):
+    w = tp.Value(1, label)
+    assert "w[2]₁,₁" in Picture(tp.draw(w)).cards
+    assert "w^{[2]}_{1,1}" in tp.explain(3 * w, w).latex()
+
+
+def test_unlabelled_outputs_are_not_samples_either():
+    h = tp.tanh(tp.Value(1))
+    assert "L₂ = r₂²" in Picture(tp.draw(tp.mse([h * tp.Value(2), h * tp.Value(3)], [0, 1]))).cards
 
 
 def test_nan_draws_forward():
@@ -160,7 +251,8 @@ def test_every_format_is_saved_silently_without_dot_and_with_the_same_bytes(tmp_
         assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     for name, start in starts.items():
         assert (tmp_path / "1" / name).read_bytes().startswith(start)
-        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
+        if (sys.platform, name) != ("darwin", "a.pdf"):  # Quartz dates its files
+            assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="hides the fonts from Fontconfig")
@@ -172,10 +264,36 @@ def test_without_fonts_an_svg_works_and_a_png_is_refused(tmp_path):
     assert not (tmp_path / "a.png").exists()
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="Quartz has no such boxes")
 def test_a_character_that_no_font_has_is_named(tmp_path):
     private = "\U0010fffd"
     with pytest.warns(UserWarning, match=f"no installed font has {private},"):
         tp.draw(tp.Value(1, f"w₁{private}")).save(tmp_path / "a.png")
+
+
+def test_pygraphviz_is_found_wherever_the_program_found_it(tmp_path):
+    stand_in = "class AGraph:\n    def __init__(self, string): pass\n    def draw(self, **_): return b'mine'"
+    (tmp_path / "vendor" / "pygraphviz").mkdir(parents=True)
+    (tmp_path / "vendor" / "pygraphviz" / "__init__.py").write_text(stand_in)
+    program = "import sys; sys.path.insert(0, 'vendor')" + SAVE_A_NEURON
+    subprocess.run([sys.executable, "-c", program, "1", "a.svg"], cwd=tmp_path, check=True)
+    assert (tmp_path / "a.svg").read_text() == "mine"
+
+
+def test_without_pygraphviz_the_error_says_what_is_missing(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    x = tp.Value(1)
+    for make in (tp.draw(x).svg, lambda: tp.draw(x).save(tmp_path / "a.png"), lambda: tp.animate(x)):
+        with pytest.raises(ModuleNotFoundError, match=r"pip install pygraphviz.*Windows on ARM"):
+            make()
+    assert list(tmp_path.iterdir()) == []
+    assert tp.draw(x).save(tmp_path / "a.dot").read_text(encoding="utf-8").startswith("digraph")
+
+
+def test_a_macs_bold_font_is_an_ordinary_one_in_an_svg(monkeypatch):
+    monkeypatch.setattr(dot, "_BOLD_FACE", ' face="Arial Bold"')
+    families = {text.get("font-family") for text in Picture(tp.draw(tp.Value(1))).root.iter(f"{SVG}text")}
+    assert families == {"Arial,Liberation Sans,sans-serif"}
 
 
 @pytest.mark.parametrize("name", ["picture.jpg", "picture"])
@@ -203,6 +321,7 @@ def test_a_graphviz_failure_leaves_the_file_alone(tmp_path):
         ({"highlight": "w"}, TypeError, "highlight must be one Value"),
         ({"highlight": tp.Value(2, "stranger")}, ValueError, "does not depend on .*stranger"),
         ({"direction": "up"}, ValueError, "'LR'.*'TB'.*'up'"),
+        ({"model": [tp.Value(1)]}, TypeError, "model= needs a model with parameters"),
         ({"budget": 301}, ValueError, "budget .* 8 to 300"),
         ({"budget": 20.5}, ValueError, "budget must be a whole number"),
     ],

@@ -5,8 +5,8 @@ from hypothesis import given
 from viz.pictured import graphs, neuron_loss, squeezed, tutorial_cost
 
 import tinygrad_perceptron as tp
+from tinygrad_perceptron.viz.graph import Graph
 from tinygrad_perceptron.viz.paths import Paths
-from tinygrad_perceptron.viz.steps import Graph
 
 
 def test_one_neuron_reads_as_in_the_textbook():
@@ -148,9 +148,9 @@ def test_a_slope_is_numbered_just_if_its_two_ends_have_another_route(graph):
     def routes(step, source):
         return 1 if step is source else sum(routes(x, source) for x in step.sources)
 
-    paths = Paths(Graph(*graph, budget=35, backward=True), 20)
-    for edge in {edge for path in paths.largest for edge in path}:
-        assert bool(paths.edge_number(edge)) == (routes(edge.step, edge.source) > 1)
+    paths = Paths(Graph(*graph, budget=35, backward=True, model=None), 20)
+    for edge, number in paths.edges.numbers([edge for path in paths.largest for edge in path]).items():
+        assert bool(number) == (routes(edge.target, edge.source) > 1)
 
 
 def test_a_summary_of_a_sum_is_never_part_of_a_name():
@@ -163,3 +163,30 @@ def test_a_summary_of_a_sum_is_never_part_of_a_name():
 def test_a_power_is_bracketed_so_that_it_does_not_read_as_a_second_derivative():
     x = tp.Value(2.0, "x")
     assert "∂y/∂(x²)" in str(tp.explain(tp.sin(x**2).named("y"), x))
+
+
+def test_by_named_values_only():
+    w, b = tp.Value(0.5, "w"), tp.Value(0.1, "b")
+    a = tp.sigmoid((w * tp.Constant(2, "x") + b).named("z")).named("a")
+    loss = ((tp.Constant(1, "y") - a) ** 2).named("L")
+    assert squeezed(tp.explain(loss, w, named_only=True)) == [
+        "∂L/∂w = ∂L/∂a · ∂a/∂z · ∂z/∂w",
+        "= (−2·(y − a)) · a(1 − a) · x",
+        "= (−0.4995) · 0.1874 · 2 = −0.1872",
+    ]
+
+
+def test_routes_between_two_named_values_are_one_factor():
+    x = y = tp.Value(3, "x")
+    assert squeezed(tp.explain(x * x + x, x, named_only=True))[1:3] == ["= (x + x + 1)", "= 7 = 7"]
+    for _ in range(100):
+        y = y + y
+    explanation = tp.explain(y, x, named_only=True)
+    assert (explanation.path_count, explanation.paths[0].product) == (1, 2**100)
+
+
+@given(graphs(most=12))
+def test_by_named_values_the_paths_still_add_up(graph):
+    explanation = tp.explain(*graph, max_paths=2, named_only=True)
+    listed = sum(path.product for path in explanation.paths)
+    assert listed + explanation.remainder == pytest.approx(sum(all_products(*graph)))

@@ -40,12 +40,12 @@ def test_a_larger_budget_unfolds():
 def test_a_network_shows_its_neurons_in_layers():
     model = tp.MLP([2, 4, 4, 1], "tanh", seed=0)
     picture = Picture(tp.draw(tp.mse([model(x) for x in X], Y)))
-    layers = [[picture.position(f"a{layer}{i}") for i in "₁₂₃₄"] for layer in "¹²"]
+    layers = [[picture.position(f"a[{layer}]{i}") for i in "₁₂₃₄"] for layer in "12"]
     for layer in layers:
-        assert len({x for x, _ in layer}) == 1
-        assert layer == sorted(layer)
+        assert [x for x, _ in layer] == pytest.approx([layer[0][0]] * 4, abs=1)
+        assert layer == sorted(layer, key=lambda position: position[1])
     assert layers[0][0][0] < layers[1][0][0] < picture.position("ŷ")[0]
-    assert picture.cards["a²₁"][0] == "tanh, 5 parameters"
+    assert picture.cards["a[2]₁"][0] == "tanh, 5 parameters"
     assert all(f"layer {i}" in picture.text for i in (1, 2, 3))
 
 
@@ -92,7 +92,7 @@ def test_the_outputs_of_one_sample_are_not_taken_for_samples():
 def test_a_highlighted_weight_keeps_its_card():
     model = tp.MLP([2, 4, 4, 1], "tanh", seed=0)
     picture = Picture(tp.draw(tp.mse(model([1, 2]), [1]), highlight=model.parameters()[0]))
-    assert "w¹₁,₁" in picture.cards
+    assert "w[1]₁,₁" in picture.cards
     assert "(3 more paths)" in picture.text
 
 
@@ -102,7 +102,7 @@ def test_a_deep_chain_keeps_its_ends():
         y = -y
     picture = Picture(tp.draw(y, highlight=x))
     assert picture.cards["x"] == ["value", "1", "grad", "1"]
-    assert f"{20_001 - (picture.card_count - 1):,} more values" in picture.cards
+    assert "steps 1 to 19,999" in picture.text
 
 
 def test_a_long_sum():
@@ -117,10 +117,113 @@ def test_many_parallel_edges_are_one():
 
 
 def test_a_tangle_folds_within_the_budget():
+    source = random.Random(0)
     w = y = tp.Value(0.5, "w")
     for _ in range(200):
-        y = y - w
+        y = source.choice([tp.maximum, tp.minimum, lambda a, b: a - b])(y, w)
     assert "more values" in tp.draw(y, budget=300).graph.source
+
+
+@pytest.mark.parametrize("steps", [12, 50])
+@pytest.mark.parametrize("input_first", [False, True])
+def test_a_recurrence_shows_its_last_step(steps, input_first):
+    w, u, h = tp.Value(0.5, "w"), tp.Value(1, "u"), tp.Value(0, "h₀")
+    for _ in range(steps):
+        h = tp.relu(u * 3 + w * h if input_first else w * h + u * 3).named("h")
+    picture = Picture(tp.draw(h, backward=True))
+    assert picture.card_count == 7
+    assert f"steps 1 to {steps - 1} value {6 * (1 - 0.5 ** (steps - 1)):.4g} grad 0.5" in picture.text
+    assert picture.cards["u"][3] == f"{6 * (1 - 0.5**steps):.4g}"
+
+
+def test_a_recurrence_with_a_loss_at_each_step_is_not_taken_for_samples():
+    w, v, h, outputs = tp.Value(0.5, "w"), tp.Value(2, "v"), tp.Value(1), []
+    for x in range(20):
+        outputs.append(v * (h := tp.tanh(w * h + x)))
+    text = Picture(tp.draw(tp.mse(outputs, [1] * 20))).text
+    assert "a recurrence of 20 steps" in text
+    assert "sample" not in text
+
+
+def test_a_state_of_two_values_and_no_parameters():
+    x, v = tp.Value(1, "x₀"), tp.Value(0, "v₀")
+    for _ in range(30):
+        x, v = x + 0.1 * v, v - 0.1 * x
+    assert "a recurrence of 30 steps" in Picture(tp.draw(x * v)).text
+
+
+def test_a_deep_network_is_no_recurrence():
+    assert "recurrence" not in tp.draw(tp.MLP([2] * 12, "tanh", seed=0)([1, 2])[0]).graph.source
+
+
+def matrix(count, width):
+    return [list(map(tp.Value, row)) for row in rows(count, width)]
+
+
+class Linear(tp.Module):
+    def __init__(self, inputs, outputs):
+        self.weight, (self.bias,) = matrix(outputs, inputs), matrix(1, outputs)
+
+    def __call__(self, x):
+        return [tp.dot(row, x) + b for row, b in zip(self.weight, self.bias)]
+
+
+class Stack(tp.Module):
+    def __init__(self, width):
+        self.hidden, self.head = Linear(2, width), Linear(width, 1)
+
+    def __call__(self, x):
+        return self.head([tp.tanh(z) for z in self.hidden(x)])[0]
+
+
+def test_a_modules_parameters_are_called_by_their_paths():
+    model = Stack(2)
+    output, weight = model([1, 2]), model.hidden.weight[1][0]
+    picture = Picture(tp.draw(output, model=model))
+    assert {"hidden.weight[1][0]", "head.bias[0]"} <= set(picture.cards)
+    assert "hidden.weight[1]·x + hidden.bias[1]" in picture.text
+    assert str(tp.explain(output, weight, model=model)).startswith("∂f/∂hidden.weight[1][0] =")
+    assert "head.bias[0]" in tp.animate(output, model=model).html
+    assert weight.label is None
+
+
+def test_a_label_stays_unless_parameters_share_it():
+    model = tp.Module()
+    model.left, model.right, model.gain = perceptron(), perceptron(), tp.Value(2, "g")
+    cards = Picture(tp.draw(model.left([1, 2]) * model.right([1, 2]) * model.gain, model=model)).cards
+    assert {"g", "left.bias", "right.weights[0]"} <= set(cards)
+
+
+def test_a_modules_layers_are_called_by_their_attributes():
+    model = Stack(40)
+    cards = Picture(tp.draw(tp.mse([model(x) for x in X], Y), model=model)).cards
+    assert cards["hidden"] == ["40 tanh neurons", "120 parameters"]
+    assert cards["head"] == ["1 linear neuron", "41 parameters"]
+
+
+def test_a_recurrent_module_folds_to_one_step_of_one_sample():
+    model = tp.Module()
+    model.W, (model.u, model.b) = matrix(40, 40), matrix(2, 40)
+
+    def run(xs):
+        h = [0.0] * 40
+        for x in xs:
+            h = [tp.tanh(tp.dot(w, h) + u * x + b) for w, u, b in zip(model.W, model.u, model.b)]
+        return h[0] * h[1] * tp.total(h)
+
+    picture = Picture(tp.draw(tp.mse(list(map(run, rows(3, 9))), [0, 1, 0]), model=model))
+    assert picture.cards["W, u, b"] == ["40 tanh neurons", "1,680 parameters"]
+    assert "steps 1 to 8" in picture.cards
+    assert "sample 1 of 3" in picture.text
+
+
+def test_a_module_without_neurons_folds_by_its_attributes():
+    model = tp.Module()
+    model.centres, model.widths = matrix(2, 50)
+    bumps = [tp.exp(-((c - 1) ** 2) / w**2) for c, w in zip(model.centres, model.widths)]
+    picture = Picture(tp.draw(tp.logsumexp(bumps), model=model, backward=True))
+    assert "50 parameters" in picture.cards["centres"]
+    assert "50 parameters" in picture.text.split("widths")[1]
 
 
 @given(graphs(most=120), st.integers(8, 60), st.booleans())

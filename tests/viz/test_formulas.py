@@ -1,11 +1,13 @@
 """What the cards and the caption of a picture say."""
 
+import operator
 import re
 
 import pytest
 from viz.pictured import Picture, perceptron
 
 import tinygrad_perceptron as tp
+from tinygrad_perceptron.autodiff.op import Op, UnaryOp
 from tinygrad_perceptron.nn.activations import ACTIVATIONS
 
 
@@ -63,7 +65,15 @@ def test_where_says_what_its_test_is(test, shown):
     assert f"f = where({shown}, w, 0)" in Picture(tp.draw(tp.where(test, tp.Value(0.4, "w"), 0))).cards
 
 
-def test_data_that_several_steps_use_is_written_on_each():
-    cards = Picture(tp.draw(tp.logsumexp([tp.Value(1, "a"), tp.Value(2, "b")]))).cards
-    assert "max = 2" not in cards
-    assert cards["a − max"][-1] == cards["b − max"][-1] == "max = 2"
+def test_data_that_several_values_use_stands_beside_each():
+    k = tp.Constant(2, "k")
+    assert Picture(tp.draw((tp.Value(1, "a") - k) * (tp.Value(3, "b") - k))).text.count("k = 2") == 2
+
+
+def test_an_op_that_viz_has_never_seen_is_drawn_and_explained():
+    a, b = tp.Value(7, "a"), tp.Value(3, "b")
+    floor = UnaryOp("floor", lambda x: x // 1, lambda x: 0.0)
+    mod = Op("mod", operator.mod, lambda a, b: (1.0, -floor(a / b)))
+    assert "f = (a + 1) mod b" in Picture(tp.draw(mod(a + 1, b))).cards
+    assert "f = 2·(a mod b)" in Picture(tp.draw(2 * mod(a, b))).cards
+    assert "−floor(a/b)" in str(tp.explain(mod(a, b), b))

@@ -1,4 +1,3 @@
-import json
 import re
 
 import pytest
@@ -7,7 +6,7 @@ from hypothesis import strategies as st
 from viz.pictured import AWKWARD_LABELS, Picture
 
 import tinygrad_perceptron as tp
-from tinygrad_perceptron.viz.escape import for_latex, for_script
+from tinygrad_perceptron.viz.notation import words
 
 MARKUP = st.sampled_from([*"\\<>&;#\"'{}[]|$%_^~- NGlnx", "&lt;", "&#38;", "</b>", "]]>"])
 LETTERS = st.characters(categories=["L", "N", "P", "S"])
@@ -56,7 +55,7 @@ def read_latex(latex):
 
 @given(LABELS | st.sampled_from(AWKWARD_LABELS))
 def test_labels_come_through_latex_as_typed(label):
-    assert read_latex(for_latex(label)) == label
+    assert read_latex(words(label).latex) == label
 
 
 @pytest.mark.parametrize("label", AWKWARD_LABELS)
@@ -64,10 +63,4 @@ def test_explain_shows_labels_as_typed(label):
     x = tp.Value(2, label)
     explanation = tp.explain(x * x, x)
     assert label in str(explanation)
-    assert for_latex(label) in explanation.latex()
-
-
-@given(LABELS | st.sampled_from(AWKWARD_LABELS))
-def test_labels_cannot_end_a_script(label):
-    assert json.loads(for_script(label)) == label
-    assert "<" not in for_script(label)
+    assert words(label).latex in explanation.latex()

@@ -2,17 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..autodiff.collector import collector_paused
 from ..autodiff.value import Value
 from .folding import BUDGET
+from .graph import Edge, Graph, Vertex, require_count, require_value, share
 from .names import Names
-from .notation import ELLIPSIS, Binding, Formula, counted, edge_slope, number, partial, words
-from .paths import Edge, Paths
+from .notation import ELLIPSIS, Binding, Formula, counted, number, partial, words
+from .paths import Paths
 from .slopes import slope_formula
-from .steps import Graph, Step, require_count, require_value, share
 
 MOST_PATHS = 100
 _ENDS = 4  # a long path shows this many factors at each end, and the rest as one
@@ -22,18 +21,21 @@ _ON_EDGES = "A numbered slope is that of one edge, where several routes join the
 
 
 @collector_paused()
-def explain(root: Value, leaf: Value, *, max_paths: int = 5) -> "Explanation":
+def explain(
+    root: Value, leaf: Value, *, max_paths: int = 5, named_only: bool = False, model: Any = None
+) -> "Explanation":
     """∂root/∂leaf as a sum over paths. Print it, or show it in a notebook. It leaves .grad alone.
 
     With more than `max_paths` paths it writes out the largest, and what the others add up to.
+    With `named_only` each factor leads from one labelled value to the next. `model` names its parameters.
     """
     require_value("root", root)
     require_value("leaf", leaf)
     require_count("max_paths", max_paths, 1, MOST_PATHS)
-    graph = Graph(root, leaf, BUDGET, backward=True)
-    paths = Paths(graph, max_paths)
-    shown = graph.steps if len(graph.steps) <= BUDGET else [graph.root, *written_steps(paths)]
-    return Explanation(graph, paths, Names(graph.steps, shown))
+    graph = Graph(root, leaf, BUDGET, True, model)
+    paths = Paths(graph, max_paths, named_only)
+    shown = graph.vertices if len(graph.vertices) <= BUDGET else [graph.root, *written_vertices(paths)]
+    return Explanation(graph, paths, Names(graph.vertices, shown))
 
 
 class Factor(NamedTuple):
@@ -57,16 +59,16 @@ class Explanation:
 
     def __init__(self, graph: Graph, paths: Paths, names: Names) -> None:
         assert graph.focus is not None
+        assert graph.focus.grad is not None
         self.gradient, self.path_count, self.remainder = graph.focus.grad, paths.count, paths.remainder
-        edge_number = functools.cache(paths.edge_number)
-        self.paths = [Path(_factors(path, names, edge_number), _product(path)) for path in paths.largest]
+        numbers = paths.edges.numbers(_written_edges(paths))
+        self.paths = [Path(_factors(path, names, numbers), _product(path)) for path in paths.largest]
         self._are_alike = all(_same_ops(paths.largest[0], path) for path in paths.largest[1:])
         self._subject = partial(names.of(graph.root), names.of(graph.focus))
-        symbols = [factor.symbol.text for path in self.paths for factor in path.factors]
-        self.remarks = [_ON_EDGES] if any(symbol.startswith("(∂") for symbol in symbols) else []
+        self.remarks = [_ON_EDGES] if any(numbers.values()) else []
         mentions = [cell for line in self.lines() for cell in line.cells]
         self.definitions = {
-            step: (names.of(step), names.formulas[step]) for step in names.invented_in(mentions)
+            vertex: (names.of(vertex), names.formulas[vertex]) for vertex in names.invented_in(mentions)
         }
 
     def lines(self, *, brief: bool = False) -> list[Line]:
@@ -125,18 +127,22 @@ class Explanation:
         return "\n".join(table + where + self.remarks)
 
 
-def written_steps(paths: Paths) -> list[Step]:
-    """The steps that the written factors mention."""
-    edges = [edge for path in paths.largest for edge in path[: _ENDS + 1] + path[-_ENDS:]]
-    beside = [x for edge in edges if len(edge.step.operands) <= 3 for x in edge.step.sources]
-    return [step for edge in edges for step in (edge.step, edge.source)] + beside
+def _written_edges(paths: Paths) -> list[Edge]:
+    return [edge for path in paths.largest for edge in path[: _ENDS + 1] + path[-_ENDS:]]
 
 
-def _factors(path: list[Edge], names: Names, edge_number: Callable[[Edge], int]) -> list[Factor]:
+def written_vertices(paths: Paths) -> list[Vertex]:
+    """Those that the written factors mention."""
+    edges = _written_edges(paths)
+    hops = [vertex for edge in edges for route in edge.routes for vertex, _ in route]
+    beside = [x for vertex in hops if len(vertex.operands) <= 3 for x in vertex.sources]
+    return [*hops, *beside, *[edge.source for edge in edges]]
+
+
+def _factors(path: list[Edge], names: Names, numbers: dict[Edge, int]) -> list[Factor]:
     def factor(edge: Edge) -> Factor:
-        formula = slope_formula(names, edge.step, edge.position) or number(edge.slope)
-        symbol = edge_slope(names.of(edge.step), names.of(edge.source), edge_number(edge))
-        return Factor(symbol, formula, edge.slope)
+        symbol = partial(names.of(edge.target), names.of(edge.source), numbers[edge])
+        return Factor(symbol, slope_formula(names, edge), edge.slope)
 
     if len(path) <= 2 * _ENDS + 1:
         return list(map(factor, path))
@@ -146,7 +152,7 @@ def _factors(path: list[Edge], names: Names, edge_number: Callable[[Edge], int])
 
 
 def _same_ops(a: list[Edge], b: list[Edge]) -> bool:
-    return len(a) == len(b) and all(x.step.rule is y.step.rule for x, y in zip(a, b))
+    return len(a) == len(b) and all(x.target.rule is y.target.rule for x, y in zip(a, b))
 
 
 def _product(edges: list[Edge]) -> float:

@@ -1,90 +1,69 @@
-"""Hints that make Graphviz's layout read like a textbook's: straight rows, and room to fan out."""
+"""Where cards stand and links run. Graphviz's own curves hug the cards, so links are made of straight pieces.
+
+A link from a card with several uses changes its height in a wide, empty gap, and passes other cards in a
+level lane. One link from each card places it. Those links form a tree, so that no lane crosses a card.
+"""
 
 from collections import Counter, defaultdict
 
-from .scene import Card, Link, Scene
+from .folding import Card
+from .scene import Link, Scene
 
-_CROWD = 3  # links from one card
-_CORNERS = {"LR": ("n", "s"), "TB": ("w", "e")}
 _SIDES = {"LR": {"tailport": "e", "headport": "w"}, "TB": {"tailport": "s", "headport": "n"}}
+_LEVEL = {"weight": "1000"}
+_INCHES_PER_LETTER = 0.105
+_WIDEST = 8  # a gap, in ranks: Graphviz's time grows with those that the links pass
+_MOST_BUNCHED = 4  # links into one card; with more, one's slope would lie across the next
 
 
 class Layout:
-    """Where cards with many links feed a tidy column, those links form a web of straight lines."""
-
     def __init__(self, scene: Scene, direction: str) -> None:
-        self._sides, self._corners = _SIDES[direction], _CORNERS[direction]
-        flows = [link for link in scene.links if link.source.kind != "data"]
-        self._fan_out = Counter(link.source for link in scene.links)
-        self._into = defaultdict(list)
-        for link in flows:
-            self._into[link.target].append(link)
-        self._web = _web(flows, [link for link in flows if self._is_crowded(link)])
-        self._backbone = _backbone(list(self._web))
+        self._sides, self._is_sideways = _SIDES[direction], direction == "LR"
+        self._columns = columns = scene.columns
+        uses, self._inputs = defaultdict(list), defaultdict[Card, list[Link]](list)
+        for link in scene.links:
+            uses[link.source].append(link)
+            self._inputs[link.target] += [link] * (link.source.kind != "data")
 
-    def _is_crowded(self, link: Link) -> bool:
-        between_groups = link.source.kind == link.target.kind == "group"
-        return self._fan_out[link.source] >= _CROWD or (between_groups and len(self._into[link.target]) > 1)
+        # Cards with the same targets, such as a layer's neurons, are spread evenly along them.
+        peers = defaultdict(list)
+        for links in uses.values():
+            peers[tuple(link.target for link in links)].append(links)
+        self._tree = {
+            links[(2 * i + 1) * len(links) // (2 * len(group))]
+            for group in peers.values()
+            for i, links in enumerate(group)
+        }
 
-    def _is_main(self, link: Link) -> bool:
-        """Whether it should run straight: it is the only way into its card, or the only marked one."""
-        rivals = [x for x in self._into[link.target] if x not in self._web and x.marked >= link.marked]
-        return len(rivals) == 1
+        self._with_slopes = {columns[link.source] for link in scene.links if link.edge}
+        wide = set()  # the columns with a wide gap after them
+        for link in scene.links:
+            start, last, inputs = columns[link.source], columns[link.target] + 1, self._inputs[link.target]
+            if len(uses[link.source]) > 1 or len(inputs) > (2 if last in self._with_slopes else 1):
+                wide |= {start, last}
+        traffic = Counter(columns[link.source] for link in scene.links)
+        self._gaps = [min(4 + traffic[c] // 4, _WIDEST) if c in wide else 1 for c in range(len(columns))]
 
-    def of_graph(self) -> dict[str, str]:
-        return {"splines": "line" if self._web else "spline", "nslimit": "20"}
+    def width(self, card: Card) -> float:
+        """About the same throughout a column, so that a steep link clears the neighbours."""
+        column = [x for x in self._columns if self._columns[x] == self._columns[card] and x is not card]
+        return _INCHES_PER_LETTER * max([len(x.title) for x in column if self._is_sideways], default=0)
 
-    def segments(self, link: Link) -> list[dict[str, str]]:
-        """A link is one edge. In a web it is several, so that its label stands clear of the crossings."""
-        if link in self._web:
-            across = {"constraint": str(link in self._backbone), **self._sides}
-            if link.slope is not None:
-                return [{"minlen": "5", **across}, *self._approach(link)]
-            return [{"minlen": "3", **across}]
-        if self._fan_out[link.source] >= _CROWD:
-            return [{"minlen": "2", **(self._sides if self._web else {})}]
-        if link.source.kind == "data":
-            return [{}]
-        return [{"weight": "400" if self._is_main(link) else "10"}]
-
-    def _approach(self, link: Link) -> list[dict[str, str]]:
-        if self._web[link] == 1:
-            return [{"weight": "8"}]
-        before, after = self._corners  # past a card, a line to the middle would cut across it
-        return [{"weight": "400"}, {"headport": before if link is self._into[link.target][0] else after}]
-
-
-def _web(flows: list[Link], crowd: list[Link]) -> dict[Link, int]:
-    """How many columns each link of the crowd must pass. Empty if a straight line could hit a card."""
-    shared = {link for link in crowd if link.source.kind == "parameter"}
-    columns: dict[Card, int] = {}
-    for link in reversed(flows):
-        column = columns.setdefault(link.target, 0) + 1
-        if link not in shared and columns.setdefault(link.source, column) != column:
-            return {}
-    last = max(columns.values(), default=0)
-    reach = {link: last + 1 - columns[link.target] if link in shared else 1 for link in crowd}
-    has_parallel = len({(link.source, link.target) for link in flows}) < len(flows)
-    is_tidy = all(link in shared or link.slope is None for link in crowd) and not has_parallel
-    return reach if is_tidy and max(reach.values(), default=0) <= 2 else {}
-
-
-def _backbone(web: list[Link]) -> set[Link]:
-    """Links down the diagonal of a web, which do not cross.
-
-    Only these place the cards. Given the others, Graphviz would shuffle the cards to save crossings.
-    """
-    sources: defaultdict[str, list[Card]] = defaultdict(list)  # a layer's neurons, or the parameters
-    targets = defaultdict(list)
-    for link in web:
-        if link.source not in sources[link.source.frame]:
-            sources[link.source.frame].append(link.source)
-        targets[link.source].append(link.target)
-
-    def is_on_diagonal(link: Link) -> bool:
-        column = sources[link.source.frame]
-        i, n = column.index(link.source), len(column)
-        j, m = targets[link.source].index(link.target), len(targets[link.source])
-        return i * m < (j + 1) * n and j * n < (i + 1) * m
-
-    return set(filter(is_on_diagonal, web))
+    def pieces(self, link: Link) -> list[dict[str, str]]:
+        """The attributes of each straight piece, from the source on. All but one have an empty label."""
+        start, last = self._columns[link.source], self._columns[link.target] + 1
+        inputs = self._inputs[link.target]
+        is_main = [x for x in inputs if x.marked >= link.marked] == [link]
+        arrival = [{"weight": "400" if is_main else "1" if link.source.kind == "data" else "10"}]
+        if self._gaps[start] == 1:
+            return arrival
+        across = {"constraint": str(link in self._tree), "weight": "5", **self._sides}
+        if start == last and start not in self._with_slopes:
+            return [{"minlen": str(self._gaps[start]), **across}]
+        if len(inputs) > _MOST_BUNCHED:
+            arrival = [_LEVEL, {"weight": "10", "label": ""}]
+        # Across the first gap, then in a lane past the columns between, then into the card.
+        length = sum(self._gaps[last : start + 1]) - len(arrival)
+        first = min(self._gaps[start] - 1, length)
+        lane = [{"minlen": str(length - first), "label": "", **_LEVEL}] * (start > last)
+        return [{"minlen": str(first), "label": "", **across}, *lane, *arrival]

@@ -4,101 +4,63 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ..autodiff import ops
-from ..autodiff.op import Number
-from .steps import DOTS, Step
+from .graph import DOTS, Vertex, leaves_used_by
+
+_LONGEST_ACTIVATION = 6
 
 
 @dataclass(eq=False)
 class Neuron:
-    total: Step  # the weighted sum
-    products: list[Step]
+    weighted_sum: list[Vertex]  # the products, and then their total
     layer: int
-    activation: list[Step] = field(default_factory=list)
-    parameters: list[Step] = field(default_factory=list)
+    loose_ends: int  # uses of the sum, and of what depends on it alone, that are still to come
+    pending: list[Vertex] = field(default_factory=list)  # these join the activation once they meet in one
+    activation: list[Vertex] = field(default_factory=list)
+    parameters: list[Vertex] = field(default_factory=list)
 
-    @property
-    def weighted_sum(self) -> list[Step]:
-        return [*self.products, self.total]
-
-    @property
-    def steps(self) -> list[Step]:
-        return [*self.parameters, *self.weighted_sum, *self.activation]
-
-
-def find_neurons(steps: list[Step]) -> list[Neuron]:
-    neurons: list[Neuron] = []
-    layers: dict[Step, int] = {}  # how many neurons lie in a row below each step, if any
-    trails: dict[Step, _Trail] = {}
-    for step in steps:
-        if step.rule is None:
-            continue
-        sources = step.sources
-        layer = max([layers.get(source, 0) for source in sources]) if layers else 0
-        if (products := weighted_terms(step)) is not None:
-            layer += 1
-            neurons.append(Neuron(step, products, layer))
-            trails[step] = _Trail(neurons[-1], step.uses)
-        elif (
-            (trail := trails.get(sources[0]))
-            and all(trails.get(x) is trail for x in sources)
-            and trail.extend(step)
-        ):
-            trails[step] = trail
-        if layer:
-            layers[step] = layer
-    _assign_parameters(neurons)
-    return neurons
-
-
-def weighted_terms(step: Step) -> list[Step] | None:
-    """If the step is Σ wᵢ·xᵢ + b with leaves for w, the products that are steps of their own."""
-    if step.rule in DOTS:
-        return [] if any(map(_is_leaf, step.operands)) else None
-    if step.rule not in (ops.ADD, ops.TOTAL):
-        return None
-    products = [x for x in step.operands if type(x) is Step and x.rule is not None]
-    weights: set[Step] = set()
-    for product in products:
-        if product.rule is not ops.MUL or product.uses > 1:
-            return None
-        weights.update(filter(_is_leaf, product.operands))
-    return products if 0 < len(products) <= len(weights) else None
-
-
-@dataclass
-class _Trail:
-    """The steps that depend on one weighted sum alone. They join its neuron once they meet in one value."""
-
-    neuron: Neuron
-    loose_ends: int
-    pending: list[Step] = field(default_factory=list)
-
-    def extend(self, step: Step) -> bool:
-        activation = self.neuron.activation
-        # A label marks the output, and a subtraction begins the loss. The bound keeps a long chain out.
-        if (activation and activation[-1].label) or step.rule is ops.SUB or len(activation) >= 6:
+    def extend(self, vertex: Vertex) -> bool:
+        """Take in a vertex that depends on this neuron alone, unless it comes after the output."""
+        is_complete = any(x.label for x in self.activation) or len(self.activation) >= _LONGEST_ACTIVATION
+        has_data = any(getattr(x, "label", None) for x in vertex.operands if type(x) is not Vertex)
+        if is_complete or has_data or vertex.rule is ops.SUB:  # data or a subtraction begins the loss
             return False
-        if any(getattr(x, "label", None) for x in step.operands if type(x) is not Step):
-            return False
-        self.pending.append(step)
-        self.loose_ends -= len(step.sources)
+        self.pending.append(vertex)
+        self.loose_ends -= len(vertex.sources)
         if not self.loose_ends:
-            activation += self.pending
+            self.activation += self.pending
             self.pending = []
-        self.loose_ends += step.uses
+        self.loose_ends += vertex.uses
         return True
 
 
-def _assign_parameters(neurons: list[Neuron]) -> None:
-    """A leaf that one neuron uses is its parameter. A leaf that several use is an input."""
-    leaves = [
-        dict.fromkeys([x for step in neuron.weighted_sum for x in step.operands if _is_leaf(x)])
-        for neuron in neurons
-    ]
-    users = Counter(leaf for own in leaves for leaf in own)
-    for neuron, own in zip(neurons, leaves):
+def find_neurons(vertices: list[Vertex]) -> list[Neuron]:
+    sums = {vertex: terms for vertex in vertices if (terms := weighted_terms(vertex)) is not None}
+    inner = {product for products in sums.values() for product in products}
+    layers: dict[Vertex, int] = {}  # how many neurons lie in a row up to each vertex
+    owners: dict[Vertex, Neuron] = {}
+    for vertex in [vertex for vertex in vertices if vertex.rule and sums]:
+        sources = vertex.sources
+        layers[vertex] = max([layers.get(source, 0) for source in sources])
+        if vertex in sums and vertex not in inner:
+            layers[vertex] += 1
+            owners[vertex] = Neuron([*sums[vertex], vertex], layers[vertex], vertex.uses)
+        elif (owner := owners.get(sources[0])) and all(owners.get(x) is owner for x in sources):
+            owners |= {vertex: owner} if owner.extend(vertex) else {}
+
+    # A leaf that one neuron uses is its parameter. A leaf that several use is an input.
+    leaves = {neuron: leaves_used_by(neuron.weighted_sum) for neuron in dict.fromkeys(owners.values())}
+    users = Counter(leaf for own in leaves.values() for leaf in own)
+    for neuron, own in leaves.items():
         neuron.parameters = [leaf for leaf in own if users[leaf] == 1]
+    return list(leaves)
 
 
-def _is_leaf(operand: Number) -> bool:
-    return type(operand) is Step and operand.rule is None
+def weighted_terms(vertex: Vertex) -> list[Vertex] | None:
+    """If the vertex is Σ wᵢ·xᵢ + b with leaves for w, the products that are vertices of their own."""
+    if vertex.rule in DOTS:
+        return [] if leaves_used_by([vertex]) else None
+    if vertex.rule not in (ops.ADD, ops.TOTAL):
+        return None
+    products = [x for x in vertex.sources if x.rule]
+    are_products = all(x.rule in (ops.MUL, *DOTS) and x.uses == 1 for x in products)
+    return products if are_products and 0 < len(products) <= len(leaves_used_by(products)) else None

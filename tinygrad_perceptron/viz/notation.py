@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -9,13 +10,21 @@ from typing import NamedTuple
 from ..autodiff import ops
 from ..autodiff.labels import SUBSCRIPT, SUPERSCRIPT
 from ..autodiff.op import Op
-from .escape import for_latex, printable
-from .steps import AFFINE, MEAN, factor_pairs
+from .graph import AFFINE, MEAN, factor_pairs
 
 _PLAIN_DIGITS = str.maketrans("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789" * 2)
-_SYMBOL = re.compile("([A-Za-zŷ])([⁰¹²³⁴-⁹]*)([₀-₉]+(?:,[₀-₉]+)*)?")
+_SYMBOL = re.compile(r"([A-Za-zŷ])(\[\d+\](?=[₀-₉])|[⁰¹²³⁴-⁹]*)([₀-₉]+(?:,[₀-₉]+)*)?")
 _MOST_TERMS = 6
 POWERS = (ops.POW, ops.CONSTANT_POW, ops.SQUARE)
+_LONGEST_LABEL = 80
+_UNPRINTABLE = {"Cc", "Cs", "Cn", "Zl", "Zp"}  # controls, surrogates, unassigned codes and line breaks
+
+# MathJax, KaTeX and LaTeX disagree on escapes inside \text{}, and agree on these outside it.
+_LATEX_SPECIALS = {
+    "\\": r"{\backslash}", "{": r"\{", "}": r"\}", "$": r"\$", "&": r"\&", "#": r"\#", "%": r"\%",
+    "_": r"\_", "^": r"\hat{\ }", "~": r"{\sim}", "<": "{<}", ">": "{>}", "|": "{|}", "-": r"\text{-}",
+}  # fmt: skip
+_LATEX_TOKEN = re.compile("[{0}]|[^{0}]+".format(re.escape("".join(_LATEX_SPECIALS))))
 
 
 class Binding(IntEnum):
@@ -64,14 +73,29 @@ def counted(count: float, noun: str) -> str:
     return f"{amount} {noun}{'' if count == 1 else 's'}"
 
 
+def printable(label: object) -> str:
+    """The label on one line of bounded length. What no format can show is spelled as in Python: \\n."""
+    text = str(label)
+    text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in _UNPRINTABLE else c for c in text)
+
+
 def words(text: str) -> Formula:
-    return Formula(text, for_latex(text))
+    """Text that stays text, in maths mode too."""
+    tokens = _LATEX_TOKEN.findall(text)
+    return Formula(text, "".join(_LATEX_SPECIALS.get(token, rf"\text{{{token}}}") for token in tokens))
+
+
+def label_of(x: object) -> str:
+    """As a plain string, and with w[2]₁,₁ for a network's w²₁,₁, which would read as a square."""
+    label = getattr(x, "label", None) or ""
+    label = "".join(label) if isinstance(label, str) else str(label)
+    return re.sub("(?<=^[wbza])[⁰¹²³⁴-⁹]+(?=[₀-₉])", lambda n: f"[{n[0].translate(_PLAIN_DIGITS)}]", label)
 
 
 def name(label: object, copy: int = 0) -> Formula:
     """A label in a formula. Copy 2 of the label z is z⁽²⁾."""
-    text = printable(label)
-    latex = for_latex(text)
+    text, latex, _ = words(printable(label))
     if symbol := _SYMBOL.fullmatch(text):
         letter, upper, lower = (part.translate(_PLAIN_DIGITS) for part in symbol.groups(""))
         latex = letter.replace("ŷ", r"\hat{y}") + (upper and f"^{{{upper}}}") + (lower and f"_{{{lower}}}")
@@ -82,21 +106,13 @@ def name(label: object, copy: int = 0) -> Formula:
     return Formula(text, latex, Binding.INDEXED if re.search("[⁰¹²³⁴-⁹]", text) else Binding.ATOM)
 
 
-def partial(top: Formula, bottom: Formula) -> Formula:
-    top, bottom = top.held(Binding.INDEXED), bottom.held(Binding.INDEXED)  # ∂y/∂x² would look second-order
-    return Formula(
-        f"∂{top.text}/∂{bottom.text}", rf"\frac{{\partial {top.latex}}}{{\partial {bottom.latex}}}"
-    )
-
-
-def edge_slope(top: Formula, bottom: Formula, edge: int) -> Formula:
+def partial(top: Formula, bottom: Formula, edge: int = 0) -> Formula:
     """∂top/∂bottom counts every route between the two, so an `edge` that is one of several has a number."""
-    whole = partial(top, bottom)
-    if not edge:
-        return whole
-    return Formula(
-        f"({whole.text}){str(edge).translate(SUBSCRIPT)}", rf"\left({whole.latex}\right)_{{{edge}}}"
-    )
+    top, bottom = top.held(Binding.INDEXED), bottom.held(Binding.INDEXED)  # ∂y/∂x² would look second-order
+    text, latex = f"∂{top.text}/∂{bottom.text}", rf"\frac{{\partial {top.latex}}}{{\partial {bottom.latex}}}"
+    if edge:
+        return Formula(f"({text}){str(edge).translate(SUBSCRIPT)}", rf"\left({latex}\right)_{{{edge}}}")
+    return Formula(text, latex)
 
 
 def call(function: str, arguments: Sequence[Formula]) -> Formula:
@@ -134,6 +150,8 @@ def write(rule: Op, operands: Sequence[Formula]) -> Formula:
         return added([*[_product(w, x) for w, x in factor_pairs(operands)], b])
     if rule is MEAN:
         return _quotient(added(operands[:-1]), b)
+    if rule.name == "mod" and len(operands) == 2:
+        return _joined(" mod ", [x.held(Binding.POWER) for x in operands], latex=r" \bmod ")
     return _power(a, b) if rule in POWERS else call(rule.name, operands)
 
 

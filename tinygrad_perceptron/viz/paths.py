@@ -1,113 +1,94 @@
-"""The largest paths from the result to a step, found without listing them all: there may be 2¹⁰⁰."""
+"""The largest paths from the result to a vertex, found without listing them all: there may be 2¹⁰⁰."""
 
 import heapq
 import itertools
 import math
-from typing import Any, NamedTuple, TypeAlias
+from collections import Counter
+from typing import Any
 
-from .steps import Graph, Step, has_detour, share
+from .graph import Edge, Graph, Vertex, share
 
+MOST_HOPS = 8  # in the formula of one edge
 _LOG_OF_ZERO, _LOG_OF_INFINITY = -1e9, 1e3  # finite stand-ins, so that adding them gives no NaN
 
 
-class Edge(NamedTuple):
-    step: Step
-    position: int
-    slope: float
+class Edges(dict[Vertex, list[Edge]]):
+    """The edges into each vertex, in the graph's order."""
 
-    @property
-    def source(self) -> Step:
-        operand: Step = self.step.operands[self.position]
-        return operand
-
-
-# The paths from one step down to the focus: how many, the sum of their products, and the log of the largest.
-Reach: TypeAlias = tuple[float, float, float]
-# A way from the root to some step, which stands for all the paths that begin so:
-# −log of the largest of those, a tie-break, the step, the product so far, its log, and the edges so far.
-Branch: TypeAlias = tuple[float, int, Step, float, float, Any]
+    def numbers(self, edges: list[Edge]) -> dict[Edge, int]:
+        """Each one's place among the edges between its two ends, from 1; or 0 if it is the only route."""
+        order, numbers = dict(zip(self, itertools.count())), dict.fromkeys(edges, 0)
+        uses = Counter(edge.source for into in self.values() for edge in into)
+        for edge in [edge for edge in numbers if uses[edge.source] > 1]:
+            between, waiting, arrivals = {edge.target}, [edge.target], list[Edge]()
+            while waiting and len(arrivals) < 2:
+                into = self[waiting.pop()]
+                arrivals += [x for x in into if x.source is edge.source]
+                waiting += (new := {x.source for x in into if order[x.source] > order[edge.source]} - between)
+                between |= new
+            numbers[edge] = arrivals.index(edge) + 1 if len(arrivals) > 1 else 0
+        return numbers
 
 
 class Paths:
     """The `most` largest paths from the graph's root to its focus, and what the others add up to."""
 
-    def __init__(self, graph: Graph, most: int) -> None:
+    def __init__(self, graph: Graph, most: int, named_only: bool = False) -> None:
         assert graph.focus is not None
-        self._focus, self.reach = graph.focus, _reach(graph.steps, graph.focus)
-        self.count = self.reach[graph.root][0]
-        self._arrivals = itertools.count(1)
-        self._branches: list[Branch] = [(0.0, 0, graph.root, 1.0, 0.0, None)]
-        found = [self._follow_best_branch(graph.focus) for _ in range(int(min(most, self.count)))]
-        self.largest = sorted(found, key=lambda path: [edge.position for edge in path])
+        self.edges = edges = Edges({graph.focus: []})
+        for vertex in graph.vertices:
+            if not edges.keys().isdisjoint(vertex.operands):
+                edges[vertex] = [edge for edge in vertex.edges if edge.source in edges]
+        if named_only:
+            self.edges = edges = _between_named(edges, {graph.root, graph.focus})
+
+        # Of the paths from each vertex down: how many, the sum of their products, the log of the largest.
+        counts, totals, logs = {graph.focus: 1.0}, {graph.focus: 1.0}, {graph.focus: 0.0}
+        for vertex, into in itertools.islice(edges.items(), 1, None):
+            count, total, log = 0.0, 0.0, -math.inf
+            for _, source, slope, _ in into:
+                count, total = count + counts[source], total + share(slope, totals[source])
+                log = max(log, _log_size(slope) + logs[source])
+            counts[vertex], totals[vertex], logs[vertex] = count, total, log
+        self.count = counts[graph.root]
+
+        # Always go on with the branch that has lost least against the largest path; in a tie, the deepest.
+        found, arrivals = list[list[Edge]](), itertools.count()
+        branches: list[tuple[float, int, int, Vertex, float, Any]] = [(0.0, 0, 0, graph.root, 1.0, None)]
+        while branches and len(found) < most:
+            lost, height, _, vertex, product, trail = heapq.heappop(branches)
+            found += [_unwound(trail)] if vertex is graph.focus else []
+            for edge in edges[vertex]:
+                loss = lost + (logs[vertex] - (_log_size(edge.slope) + logs[edge.source]))
+                further = edge.source, share(product, edge.slope), (trail, edge)
+                heapq.heappush(branches, (loss, height - 1, next(arrivals), *further))
+        self.largest = sorted(found, key=lambda path: [edge.routes[0][0][1] for edge in path])
         # Added up on its own, since gradient − listed paths would lose a small remainder to rounding.
-        self.remainder = sum(
-            share(product, self.reach[step][1]) for _, _, step, product, _, _ in self._branches
-        )
-
-    def edge_number(self, edge: Edge) -> int:
-        """Its place among the edges between its two ends, from 1; or 0 if it is the only route."""
-        step, source, reach = edge.step, edge.source, self.reach
-        count = reach[source][0]
-        if source.uses == 1 or reach[step][0] == count < 2**53:  # no search is needed, as is usual
-            return 0
-        # Whatever depends on the source has at least as many paths to the focus.
-        is_one_of_several = (
-            source is self._focus
-            or step.operands.count(source) > 1
-            or has_detour(step, source, lambda x: x in reach and reach[x][0] >= count)
-        )
-        return step.operands[: edge.position + 1].count(source) if is_one_of_several else 0
-
-    def _follow_best_branch(self, focus: Step) -> list[Edge]:
-        """Go down the largest path of the best branch, and leave each turn not taken as a new branch."""
-        reach, branches = self.reach, self._branches
-        _, _, step, product, log, trail = heapq.heappop(branches)
-        while reach[step][0] > 1:
-            best = None
-            for position, slope in enumerate(step.slopes):
-                if below := reach.get(operand := step.operands[position]):
-                    further, longer = log + _log_size(slope), (trail, step, position, slope)
-                    turn = (
-                        -further - below[2],
-                        next(self._arrivals),
-                        operand,
-                        share(product, slope),
-                        further,
-                        longer,
-                    )
-                    if best:
-                        heapq.heappush(branches, max(best, turn))
-                    best = min(best, turn) if best else turn
-            assert best is not None
-            _, _, step, product, log, trail = best
-        path = []
-        while trail:
-            path.append(Edge._make(trail[1:]))
-            trail = trail[0]
-        path.reverse()
-        while step is not focus:  # only one way is left, so there is nothing to compare
-            position = list(map(reach.__contains__, step.operands)).index(True)
-            path.append(Edge(step, position, step.slopes[position]))
-            step = step.operands[position]
-        return path
+        self.remainder = sum(share(product, totals[vertex]) for *_, vertex, product, _ in branches)
 
 
-def _reach(steps: list[Step], focus: Step) -> dict[Step, Reach]:
-    """For just those steps that depend on the focus."""
-    reach = {focus: (1.0, 1.0, 0.0)}
-    is_unrelated = reach.keys().isdisjoint
-    for step in steps:
-        if is_unrelated(step.operands):
-            continue
-        count, total, largest = 0.0, 0.0, -math.inf
-        for below, slope in zip(map(reach.get, step.operands), step.slopes):
-            if below:
-                count += below[0]
-                total += share(slope, below[1])
-                if (size := _log_size(slope) + below[2]) > largest:
-                    largest = size
-        reach[step] = count, total, largest
-    return reach
+def _between_named(edges: Edges, ends: set[Vertex]) -> Edges:
+    """One edge for all the routes from a named vertex to the next, through vertices that have no name."""
+    joined = Edges()
+    for vertex, into in edges.items():
+        by_source: dict[Vertex, Edge] = {}
+        for _, source, slope, (hop,) in into:
+            is_named = source.label or source in ends
+            for lower in [Edge(source, source, 1.0, ((),))] if is_named else joined[source]:
+                known = by_source.get(lower.source, Edge(vertex, lower.source, 0.0, ()))
+                routes = known.routes + tuple(hop + route[:MOST_HOPS] for route in lower.routes)
+                total = known.slope + share(slope, lower.slope)
+                by_source[lower.source] = Edge(vertex, lower.source, total, routes[: MOST_HOPS + 1])
+        joined[vertex] = list(by_source.values())
+    return Edges({vertex: into for vertex, into in joined.items() if vertex.label or vertex in ends})
+
+
+def _unwound(trail: Any) -> list[Edge]:
+    path = []
+    while trail:
+        trail, edge = trail
+        path.append(edge)
+    return path[::-1]
 
 
 def _log_size(slope: float) -> float:

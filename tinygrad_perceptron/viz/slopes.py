@@ -1,5 +1,6 @@
 """The formula of a slope. No derivative is written here: the op's own rule is run on symbols."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +9,10 @@ from ..autodiff import ops
 from ..autodiff.arithmetic import Arithmetic
 from ..autodiff.labels import SUBSCRIPT
 from ..autodiff.op import Number, Op
+from .graph import Edge, Vertex
 from .names import Names
 from .notation import ELLIPSIS, POWERS, Formula, call, number, write
-from .steps import Step
+from .paths import MOST_HOPS
 
 _LONGEST_FORMULA = 200
 _MOST_OPERANDS = 2000
@@ -71,20 +73,28 @@ def _simplified(op: Op, operands: list[Symbol]) -> Symbol | None:
         return operands[1] if a else b
     if b.is_number and ((b == 0 and op is ops.ADD) or (b == 1 and op in (ops.MUL, *POWERS))):
         return a
+    if b.is_number and b == -1 and op is ops.MUL:
+        return -a
     return b if a.is_number and a == 1 and op is ops.MUL else None
 
 
-def slope_formula(names: Names, step: Step, position: int) -> Formula | None:
-    """∂step/∂operand in the user's names, or None if it is too long to write."""
-    assert step.rule is not None
-    if len(step.operands) > _MOST_OPERANDS:
-        return None
-    known = {names.formulas[step].text: names.of(step)}
-    operands = [names.operand(step, index) for index in range(len(step.operands))]
+def slope_formula(names: Names, edge: Edge) -> Formula:
+    """In the user's names; or just the number, if the formula is too long to write."""
+    hops = [vertex for route in edge.routes for vertex, _ in route]
+    if len(hops) > MOST_HOPS or any(len(vertex.operands) > _MOST_OPERANDS for vertex in hops):
+        return number(edge.slope)
+    first, *others = (math.prod(_slope(names, *hop) for hop in route) for route in edge.routes)
+    formula = _as_symbol(sum(others, first)).formula
+    return number(edge.slope) if ELLIPSIS.text in formula.text else formula
+
+
+def _slope(names: Names, vertex: Vertex, position: int) -> Symbol:
+    rule = vertex.rule
+    assert rule is not None
+    known = {names.formulas[vertex].text: names.of(vertex)}
+    operands = [names.operand(vertex, index) for index in range(len(vertex.operands))]
     try:
-        slopes = step.rule.slopes_at([Symbol(x, value, known) for x, value in zip(operands, step.inputs)])
-    except (TypeError, AttributeError):  # a user's primitive that takes plain floats only
-        generic = f"∂{position + 1}".translate(SUBSCRIPT) + step.rule.name
-        return call(f"{step.rule.name}′" if len(operands) == 1 else generic, operands)
-    formula = _as_symbol(slopes[position]).formula
-    return None if ELLIPSIS.text in formula.text else formula
+        return _as_symbol(rule.slopes_at([Symbol(*x, known) for x in zip(operands, vertex.inputs)])[position])
+    except (TypeError, AttributeError):  # a rule that takes plain floats only
+        head = f"{rule.name}′" if len(operands) == 1 else f"∂{position + 1}".translate(SUBSCRIPT) + rule.name
+        return Symbol(call(head, operands), vertex.slopes[position], known)
