@@ -43,3 +43,20 @@ network = tp.MLP([2, 4, 4, 1], activation="tanh", seed=0)
 cost = tp.mse([network(x) for x in X], y)
 cost.backward()
 save(tp.draw(cost), "network.svg")
+
+
+class Memory(tp.Module):
+    def __init__(self):
+        self.keep, self.gain = tp.Value(0.9), tp.Value(0.5)
+
+    def __call__(self, xs):
+        h = 0
+        for x in xs:
+            h = tp.tanh(self.keep * h + self.gain * x).named("h")
+        return h
+
+
+memory = Memory()
+loss = tp.mse(memory([1, -1] * 25), 1)
+loss.backward()
+save(tp.draw(loss, model=memory), "recurrence.svg")
