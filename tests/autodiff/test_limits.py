@@ -52,6 +52,7 @@ GRADIENTS = {
         (lambda v: tp.cos(tp.sqrt(v[0] - v[1])), [2.0, 2.0]),
         (lambda v: tp.acos(v[0]) ** 2 + v[1], [1.0, 0.0]),
         (lambda v: tp.atan(1 / v[0]), [0.0]),
+        (lambda v: tp.cos(tp.acos(v[0])), [-1.0]),
     ],
 )
 def test_a_zero_that_would_be_wrong_is_an_error(engine, f, point):
@@ -73,6 +74,7 @@ def test_a_zero_that_would_be_wrong_is_an_error(engine, f, point):
         (lambda v: v[0] ** 0.3 * v[1] ** 0.7, [0.0, 0.0], [0, 0]),
         (lambda v: (0 / v[0]) ** v[1] + v[0], [2.0, 0.5], [1, 0]),
         (lambda v: tp.exp(-1 / v[0] ** 2), [0.0], [0]),
+        (lambda v: tp.sqrt(v[0]) - tp.sqrt(-v[1]) + v[2], [0.0, 0.0, 0.0], [math.inf, math.inf, 1]),
     ],
 )
 def test_a_zero_that_is_right_stays(engine, f, point, expected):
@@ -203,7 +205,7 @@ def test_no_engine_invents_a_derivative(plan, points):
             if len(exact) != len(ours) or not all(is_faithful(a.data, b) for a, b in zip(ours, exact)):
                 continue  # rounding or overflow has made it another function
             size = max([1, *[max(abs(x), 1 / abs(x)) for x in exact if x and mpmath.isfinite(x)]])
-            for order in 1, 2:
+            for order in (1, 2) if size < 1e100 else (1,):  # or a slope on the way could overflow
                 expected = [one_sided(plan, exact_point, i, order) for i in range(2)]
                 if order == 2 and None in [one_sided(plan, exact_point, i, 1) for i in range(2)]:
                     continue

@@ -1,4 +1,4 @@
-"""value.py's chain_rule, tuned. It is tested against that one, and leaves every NaN to it.
+"""value.py's chain_rule, tuned. It is tested against that one, and leaves every inf and NaN to it.
 
 It keeps its adjoints and marks in the nodes, since dicts and tuples would take most of the time.
 """
@@ -81,7 +81,7 @@ def _backpropagate(root: SomeValue) -> tuple[list[SomeValue], list[SomeValue]]:
         for node in reversed(order):
             op, adjoint = node.rule, node._adjoint
             if op is None:
-                if adjoint != adjoint:  # a NaN anywhere ends up in a leaf
+                if adjoint - adjoint != 0.0:  # inf or NaN, which end up in a leaf wherever they arise
                     return [], []
                 leaves.append(node)
             elif node._many is not None:

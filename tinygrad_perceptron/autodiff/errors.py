@@ -98,8 +98,8 @@ def _steepest(adjoints: Mapping[Any, float]) -> str:
         for operand, slope in zip(node.operands, node.slopes):
             if isinstance(operand, Node) and operand in affected and not math.isfinite(slope):
                 return (
-                    f": the slope of {describe(node)} is {slope}, and the chain rule multiplies it by 0,"
-                    " which does not give the derivative here. Simplify the formula, or step off this point"
+                    f": the slope of {describe(node)} is {slope}, and the chain rule multiplies it by 0, or"
+                    " nearly. That does not give the derivative: simplify the formula, or step off this point"
                 )
     return ""
 

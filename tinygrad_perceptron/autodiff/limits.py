@@ -2,7 +2,8 @@
 
 The product counts as 0. That is right for x·√x at 0, and wrong for cos(√x), whose slope there is −½. Nothing
 at the point tells the two apart, so this looks a little way off it: 0 is right if what flows through such
-products fades on the way back to the point.
+products fades on the way back to the point. Likewise an infinite slope is right if it grows on that way, and
+is not a 0 that rounding has spoilt, as in cos(acos(x)) at −1.
 """
 
 import functools
@@ -53,6 +54,8 @@ def unsettled(adjoints: Mapping[Any, float], inputs: Sequence[Packed] | None) ->
 
         def gap(node: Packed, nudge: float) -> float:
             there, here = flow(nudge)[node], flow(0.0)[node]
+            if math.isinf(here):
+                return 1 / there if there * here > 0 else math.nan
             return 0.0 if math.isclose(there, here, rel_tol=1e-12) else there - here
 
         return [node for node in moved if not fades(functools.partial(gap, node))]
@@ -73,7 +76,7 @@ def slopes_at(node: Packed, point: Sequence[float]) -> Sequence[float]:
 
 
 def _clashes(adjoints: Mapping[Any, float]) -> set[tuple[Packed, int]]:
-    """The edges on which 0 meets inf or NaN, but for those in branches that `where` did not take."""
+    """The edges whose slope is not finite, or is 0 and meets inf; but not in branches that were not taken."""
     order = list(adjoints)
     taken, clashes = {order[-1]}, set()
     for node in reversed(order):
@@ -81,7 +84,7 @@ def _clashes(adjoints: Mapping[Any, float]) -> set[tuple[Packed, int]]:
         for position, (operand, slope) in enumerate(edges):
             if isinstance(operand, Node) and (slope or node.rule is not where):
                 taken.add(operand)
-                if not (adjoints[node] and slope) and math.isnan(adjoints[node] * slope):
+                if not math.isfinite(slope if slope else adjoints[node]):
                     clashes.add((node, position))
 
     # In the graph of a derivative, such a product is a node, and later slopes are computed from it.

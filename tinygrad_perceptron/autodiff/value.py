@@ -80,7 +80,7 @@ class Value(Packed):
         if trace := current_trace.get():
             trace.before_backward(self)
         with tuned.lock:
-            if tuned.backward(self):  # chain_rule, below, made fast. It gives up if it meets a NaN
+            if tuned.backward(self):  # chain_rule, below, made fast. It gives up at inf or NaN
                 return
             adjoints = _careful_gradients(self)
             if any(map(math.isnan, adjoints.values())):

@@ -36,8 +36,9 @@ def carefully(attempt: Callable[[bool, float], tuple[Floats, bool]], has_derivat
     rounding = 1e-12 * abs(numbers)
 
     def gap_at(nudge: float) -> Floats:
-        gap = attempt(True, nudge)[0] - numbers
-        return np.where((abs(gap) <= rounding) | np.isinf(numbers), 0.0, gap)
+        there = attempt(True, nudge)[0]
+        gap = np.where(abs(there - numbers) <= rounding, 0.0, there - numbers)
+        return np.where(np.isinf(numbers), np.where(there * numbers > 0, 1 / there, np.nan), gap)
 
     with np.errstate(all="ignore"):
         return Outcome(numbers, fine, bool(fades(gap_at, np.all).all()))
