@@ -1,4 +1,4 @@
-"""A baseline in the design of microgpt's Value: slots, slopes stored going forward, no checks."""
+"""A baseline in the design of microgpt's Value: slots, a node for each op, stored slopes, no checks."""
 
 import math
 
@@ -35,19 +35,22 @@ class Value:
     __radd__, __rmul__ = __add__, __mul__
 
     def __neg__(self):
-        return self * -1
+        return Value(-self.data, (self,), (-1.0,))
 
     def __sub__(self, other):
-        return self + -other
+        other = other if isinstance(other, Value) else Value(other)
+        return Value(self.data - other.data, (self, other), (1.0, -1.0))
 
     def __rsub__(self, other):
-        return -self + other
+        return Value(other - self.data, (self,), (-1.0,))
 
     def __truediv__(self, other):
-        return self * other**-1
+        other = other if isinstance(other, Value) else Value(other)
+        result = self.data / other.data
+        return Value(result, (self, other), (1 / other.data, -result / other.data))
 
     def __rtruediv__(self, other):
-        return self**-1 * other
+        return Value(result := other / self.data, (self,), (-result / self.data,))
 
     def backward(self):
         order, seen = [], set()

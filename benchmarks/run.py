@@ -7,7 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-SUITES = ["eager", "functions", "costs", "training", "own_models", "scaling", "checkers", "drawing"]
+SUITES = [
+    "eager",
+    "functions",
+    "costs",
+    "training",
+    "own_models",
+    "likelihoods",
+    "scaling",
+    "checkers",
+    "drawing",
+]
 
 for suite in sys.argv[1:] or SUITES:
     if suite not in SUITES:

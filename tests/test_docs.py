@@ -19,6 +19,7 @@ EXAMPLES_PRINT = {
     "perceptron.py": ["Gradient check: pass", "accuracy on held-out flowers: 96%", "perceptron.svg"],
     "tutorial.py": ["w = 4.3148, b = 1.0600", "stays above 6", "w = 2.0000, b = 1.0000"],
     "transformer.py": ["Gradient check: pass", "held-out words: 3.29 to 2.0", "invented: "],
+    "volatility.py": ["memory  0.8"],
     "ode_fit.py": ["stiffness    9.81"],
 }
 

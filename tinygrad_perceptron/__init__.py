@@ -41,7 +41,7 @@ from .autodiff.ops import (
 from .autodiff.primitive import primitive
 from .autodiff.scan import scan
 from .autodiff.special import lgamma, log_normal_cdf
-from .autodiff.transforms import grad, hessian, inf_outside_domain, jacobian, value_and_grad
+from .autodiff.transforms import grad, hessian, jacobian, value_and_grad
 from .autodiff.value import Value
 from .nn.losses import binary_cross_entropy, cross_entropy, hinge, mse
 from .nn.mlp import MLP
@@ -59,6 +59,7 @@ _LOADED_ON_FIRST_USE = {
     "explain": "viz.explanation",
     "fit": "nn.fit",
     "gradcheck": "check.gradcheck",
+    "inside_domain": "optimize",
     "jit": "compiler.jit",
     "load": "nn.storage",
     "save": "nn.storage",
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from .compiler.jit import jit
     from .nn.fit import fit
     from .nn.storage import load, save
+    from .optimize import inside_domain
     from .viz.animation import animate
     from .viz.diagram import draw
     from .viz.explanation import explain
@@ -124,7 +126,7 @@ __all__ = [
     "hessian",
     "hinge",
     "hypot",
-    "inf_outside_domain",
+    "inside_domain",
     "jacobian",
     "jit",
     "lgamma",

@@ -59,7 +59,9 @@ def test_simd_values_and_slopes_match_mpmath(op):
             assert agree(flat(cost(point)), expected), row
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus"])
+@pytest.mark.parametrize(
+    "name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "sin", "cos"]
+)
 def test_vector_maths_over_the_whole_range(name):
     sizes = np.concatenate(
         [10.0 ** random.uniform(-320, 308, 300), random.uniform(0, 750, 300), random.random(400) * 2]

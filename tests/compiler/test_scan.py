@@ -148,6 +148,14 @@ def test_a_compiled_result_has_second_derivatives():
     assert_close(slope(tp.scan, tp.jit), slope(plain_scan, lambda f: f))
 
 
+@pytest.mark.parametrize("f", [garch, summed_ys, some_ys, chained, with_grad_inside, masked])
+def test_a_long_loop_runs_in_blocks(f):
+    data = np.random.default_rng(3).normal(size=139)
+    for transform in tp.value_and_grad, tp.hessian:
+        expected = transform(lambda p: f(plain_scan, p, data))(point(4))
+        assert_close(tp.jit(transform(lambda p, data: f(tp.scan, p, data)))(point(4), data), expected)
+
+
 def test_a_loop_that_all_rows_share():
     def loss(scan):
         def f(p, x):
@@ -203,8 +211,9 @@ def test_fit_trains_a_recurrent_model():
     ),
     st.lists(st.integers(0, 99), min_size=4, max_size=4),
     st.sampled_from([3, 6]),
+    st.sampled_from([4, 67]),
 )
-def test_random_steps(body, outputs, size):
+def test_random_steps(body, outputs, size, length):
     def f(scan, p):
         def step(state, x):
             numbers = [*state, x, p[0], p[-1], 0.5]
@@ -213,7 +222,7 @@ def test_random_steps(body, outputs, size):
             *state, y = [numbers[-1 - i % len(numbers)] for i in outputs]
             return state, y
 
-        state, ys = scan(step, [p[1], 0.25, p[2]], DATA[:4])
+        state, ys = scan(step, [p[1], 0.25, p[2]], np.resize(DATA, length))
         return tp.dot(state, [1, 2, p[0]]) + tp.total(ys) * ys[1]
 
     for transform in tp.value_and_grad, tp.hessian:

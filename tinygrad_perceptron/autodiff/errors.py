@@ -1,12 +1,17 @@
 """The library's exceptions, and the search for the op where a NaN or an infinity began."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from .op import Node, UnaryOp
 from .packed import Packed
+
+# For compiled code, finding where the trouble began takes an eager run, which is wasted if nobody reads it.
+wants_reasons: ContextVar[bool] = ContextVar("wants_reasons", default=True)
 
 
 class DomainError(ArithmeticError):
@@ -65,7 +70,10 @@ def bad_result(root: Packed) -> DomainError:
     else:
         at_pole = math.isfinite(node.rule.forward(*[x + 1e-9 * (abs(x) or 1.0) for x in node.inputs]))
         cause = f"{describe(node)} {'is' if at_pole else 'overflows to'} {node.data}"
-    return DomainError(f"cannot differentiate {_with_label(root, repr(root.data))}: {place}{cause}")
+    hint = ""
+    if "scipy.optimize" in sys.modules:
+        hint = ". If scipy.optimize.minimize stepped here, give it method=tp.inside_domain()"
+    return DomainError(f"cannot differentiate {_with_label(root, repr(root.data))}: {place}{cause}{hint}")
 
 
 def bad_gradient(adjoints: Mapping[Any, float]) -> DomainError:

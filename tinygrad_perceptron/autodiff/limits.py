@@ -94,9 +94,10 @@ def _clashes(adjoints: Mapping[Any, float]) -> set[tuple[Packed, int]]:
         if any(x in tainted for x in operands):
             clashes.update((node, position) for position in range(len(node.inputs)))
             tainted.add(node)
-        elif node.rule and node.rule.lets_zero_win and not all(map(math.isfinite, node.inputs)):
-            if any(x._data == 0 for x in operands):
-                tainted.add(node)
+        elif node.rule and node.rule.lets_zero_win and any(x._data == 0 for x in operands):
+            if all(map(math.isfinite, node.inputs)):
+                continue
+            tainted.add(node)
     return clashes
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, TypeVar, cast, overload
 
 from .arrays import UFUNCS, apply_ufunc, elementwise, holds_numbers
 from .floats import to_float
@@ -18,6 +18,12 @@ SomeNode = TypeVar("SomeNode", bound="Node")
 current_trace: ContextVar[Any] = ContextVar("current_trace", default=None)
 
 NATIVE = "native"  # the processor, or the C library, has an op of this name
+
+
+class Operator(Protocol):
+    """For type checkers: a method such as __add__, which gives a node of its own kind."""
+
+    def __get__(self, node: SomeNode, kind: object, /) -> Callable[[Number], SomeNode]: ...
 
 
 class Node:
@@ -50,11 +56,9 @@ class Node:
     if TYPE_CHECKING:  # ops.py and function(), below, add these
 
         def _unary(self) -> Self: ...
-        def _binary(self, other: Number) -> Self: ...
 
-        _any: Any
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _any
-        __pow__ = __rpow__ = __mod__ = __rmod__ = _binary
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = cast("Operator", None)
+        __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __mod__ = __rmod__ = cast("Operator", None)
         __neg__ = __abs__ = relu = sigmoid = softplus = tanh = sinh = cosh = _unary
         exp = expm1 = log = log1p = log2 = log10 = sqrt = _unary
         sin = cos = tan = asin = acos = atan = erf = erfc = lgamma = log_normal_cdf = _unary

@@ -9,10 +9,10 @@ from typing import Any
 
 from .arrays import UFUNCS
 from .floats import divide, ieee, is_number, power, times
-from .op import NATIVE, Chain, Node, Number, Op, Sum, UnaryOp, function, shares
+from .op import NATIVE, Chain, Node, Number, Op, Operator, Sum, UnaryOp, function, shares
 from .op import select as select
 from .op import where as where
-from .packed import Operator, operators
+from .packed import operators
 from .value import ADD as ADD
 from .value import DIV as DIV
 from .value import MUL as MUL
@@ -182,7 +182,7 @@ elu = UnaryOp("elu", lambda x: select(x > 0.0, x, expm1(x)), lambda x: select(x 
 # Python's operators and NumPy's functions, for every kind of node. Value has its own for + − × ÷.
 
 
-def _operator(op: Op | None, reflected: bool) -> Operator[Any]:
+def _operator(op: Op | None, reflected: bool) -> Operator:
     def method(self: Node, other: Number) -> Any:
         if not (isinstance(other, Node) or is_number(other)):
             return NotImplemented  # an array gets its turn; anything else becomes Python's TypeError
@@ -198,9 +198,9 @@ def _value_power(self: Value, exponent: Number) -> Any:
     return _POWERS[power_op(exponent)](self, exponent)
 
 
-_POWERS = {op: operators(op)[0] for op in (POW, CONSTANT_POW, SQUARE)}
+_POWERS: dict[Op, Any] = {op: operators(op)[0] for op in (POW, CONSTANT_POW, SQUARE)}
 _square = _POWERS[SQUARE]
-Value.__pow__ = _value_power  # type: ignore[assignment, misc]
+Value.__pow__ = _value_power
 for _name, _op in {"add": ADD, "sub": SUB, "mul": MUL, "truediv": DIV, "mod": MOD, "pow": None}.items():
     setattr(Node, f"__{_name}__", _operator(_op, reflected=False))
     setattr(Node, f"__r{_name}__", _operator(_op, reflected=True))

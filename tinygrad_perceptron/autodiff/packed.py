@@ -10,21 +10,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from .floats import is_number, to_float, to_operand
-from .op import Node, Number, Op, SomeNode, current_trace
+from .op import Node, Number, Op, Operator, current_trace
 
 # Leaves are numbered as they are made, so a transform can tell which ones are older than its call.
 clock = itertools.count()
 _allocate: Callable[[Any], Any] = object.__new__
 
-Operator = Callable[[SomeNode, Number], SomeNode]
 
-
-def operators(op: Op) -> tuple[Operator[Any], Operator[Any]]:
+def operators(op: Op) -> tuple[Operator, Operator]:
     """The methods for `a op b` and `b op a`. They do what Value.record does, with no tuple and no helper."""
     return _operator(op, reflected=False), _operator(op, reflected=True)
 
 
-def _operator(op: Op, reflected: bool) -> Operator[Any]:
+def _operator(op: Op, reflected: bool) -> Operator:
     forward = op.forward
 
     def method(self: Packed, other: Number) -> Any:

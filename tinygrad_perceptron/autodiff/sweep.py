@@ -20,7 +20,7 @@ Edges: TypeAlias = dict[int, list[tuple[int, Number]]]
 Arrivals: TypeAlias = Mapping[int, list[tuple[Number, Any]]]
 Seed: TypeAlias = tuple[Number, int, Number]  # a node, an index, and the derivative that starts there
 
-_FEW_INPUTS = 4  # so few go forward through a loop, which spares it a second pass and the memory for that
+_FEW_INPUTS = 3  # so few go forward through a loop, which spares it a second pass and the memory for that
 
 
 class Junction(Op):
@@ -61,7 +61,8 @@ def derivatives(
     order = graph_order(results, among(set(map(id, inputs))))
     # Work grows with the number of starting points, so start from the smaller side.
     forward = len(inputs) < len(results) or (
-        len(inputs) <= _FEW_INPUTS and any(isinstance(node.rule, Junction) for node in order)
+        len(inputs) <= max(_FEW_INPUTS, len(results))
+        and any(isinstance(node.rule, Junction) for node in order)
     )
     starts, ends = (inputs, results) if forward else (results, inputs)
     seeds = [(start, index, seed) for index, start in enumerate(starts)]

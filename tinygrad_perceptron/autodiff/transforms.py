@@ -3,17 +3,15 @@
 Each result is called as g(x, *args) and differentiates by x, as SciPy expects.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from . import ops
 from .arrays import array_of, is_array
 from .backward import topological_order
-from .errors import DomainError, bad_gradient, bad_result
+from .errors import bad_gradient, bad_result
 from .forms import flatten, rebuild
 from .op import Node, Number, Op, UnaryOp, current_trace
 from .packed import clock
@@ -25,9 +23,6 @@ CHECKED = Op("checked", lambda slope, value: slope, lambda slope, value: (1.0, 0
 VARIED = UnaryOp(
     "varied", lambda x: x, lambda x: 1.0
 )  # tells compiled code which numbers limits.py would nudge
-
-# Finding the op that left its domain takes an eager run, which is wasted if nobody reads the message.
-wants_reasons: ContextVar[bool] = ContextVar("wants_reasons", default=True)
 
 
 def value_and_grad(f: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
@@ -48,21 +43,6 @@ def jacobian(f: Callable[..., Any]) -> Callable[..., Any]:
 def hessian(f: Callable[..., Any]) -> Callable[..., Any]:
     """g(x, *args)[i][j] is the second derivative of f by x[i] and x[j]."""
     return jacobian(grad(f))
-
-
-def inf_outside_domain(g: Callable[..., tuple[Any, Any]]) -> Callable[..., tuple[Any, Any]]:
-    """g gives a value and a gradient. Where it raises DomainError, the result gives inf and NaNs instead."""
-    return partial(_inf_outside_domain, g)
-
-
-def _inf_outside_domain(g: Callable[..., tuple[Any, Any]], x: Any, *args: Any) -> tuple[Any, Any]:
-    token = wants_reasons.set(False)
-    try:
-        return g(x, *args)
-    except DomainError:
-        return math.inf, rebuild(x, itertools.repeat(math.nan))
-    finally:
-        wants_reasons.reset(token)
 
 
 def _value_and_grad(f: Callable[..., Any], x: Any, *args: Any) -> tuple[Any, Any]:

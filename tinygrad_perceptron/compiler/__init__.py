@@ -4,8 +4,8 @@ trace.py, program.py    run a function on stand-in numbers, and list its instruc
 watch.py, recording.py  notice when what it read has changed, and refuse what cannot be compiled
 schedule.py, emit.py    put the instructions in order, and give their numbers homes in memory
 part.py, ir.py          write them as LLVM IR, with vector_math.py for exp and log
-loops.py                scan as a loop in machine code
-jit.py, calls.py        one call: in scalars, or as nodes of the eager graph
+loops.py, phases.py     scan as a loop in machine code
+jit.py, calls.py        one call: in scalars, or as nodes of the eager graph; shortcut.py repeats it quickly
 rows.py, cost.py        many rows, in SIMD lanes: packing.py lays them out, gradient.py and stages.py plan
                         the work, matrix.py and strips.py turn layers and tables into loops, and kernel.py
                         drives it all

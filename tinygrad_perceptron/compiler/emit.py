@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,35 +13,35 @@ from .program import COLUMN, Instruction, Program
 from .schedule import Part, in_sequence, side_by_side
 from .table import Floats
 
-
-class Outcome(NamedTuple):
-    numbers: Floats
-    fine: bool  # all was finite that had to be
-    settled: bool  # if not, only the eager engine can say whether a 0 · ∞ was 0
+# The numbers; whether all was finite that had to be; and whether each 0 · ∞ is settled. If one is not, only
+# the eager engine can say whether it was 0.
+Outcome: TypeAlias = tuple[Floats, bool, bool]
 
 
-def carefully(attempt: Callable[[bool, float], tuple[Floats, bool]], has_derivatives: bool) -> Outcome:
-    """Code comes in two versions. attempt(careful, nudge) runs one, and gives its numbers and no alarm.
+def carefully(attempt: Callable[..., tuple[Floats, bool]], has_derivatives: bool, *arguments: Any) -> Outcome:
+    """Code comes in two versions. attempt(careful, nudge, *arguments) gives one's numbers, and if fine.
 
     The fast one fuses multiplications with additions, and does not test the chain rule's factors for zero.
     Where that could matter, a number is not finite and the code raises an alarm. The careful one, compiled
     only then, lets 0 win over inf. As in limits.py, that is right if nudged inputs give much the same.
     """
-    numbers, fine = attempt(False, 0.0)
+    numbers, fine = attempt(False, 0.0, *arguments)
     if fine:
-        return Outcome(numbers, True, True)
-    numbers, fine = attempt(True, 0.0)
+        return numbers, True, True
+    numbers, fine = attempt(True, 0.0, *arguments)
     if not has_derivatives or np.isnan(numbers).any():
-        return Outcome(numbers, fine, True)
-    rounding = 1e-12 * abs(numbers)
+        return numbers, fine, True
+    return numbers, fine, _settles(numbers, attempt, arguments)
 
+
+def _settles(numbers: Floats, attempt: Callable[..., tuple[Floats, bool]], arguments: Sequence[Any]) -> bool:
     def gap_at(nudge: float) -> Floats:
-        there = attempt(True, nudge)[0]
-        gap = np.where(abs(there - numbers) <= rounding, 0.0, there - numbers)
+        there = attempt(True, nudge, *arguments)[0]
+        gap = np.where(abs(there - numbers) <= 1e-12 * abs(numbers), 0.0, there - numbers)
         return np.where(np.isinf(numbers), np.where(there * numbers > 0, 1 / there, np.nan), gap)
 
     with np.errstate(all="ignore"):
-        return Outcome(numbers, fine, bool(fades(gap_at, np.all).all()))
+        return bool(fades(gap_at, np.all).all())
 
 
 class Emitter:

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..autodiff import ops
-from ..autodiff.errors import DomainError
+from ..autodiff.errors import DomainError, wants_reasons
 from ..autodiff.forms import as_floats
 from ..autodiff.functions import without_gradient
 from ..autodiff.op import Number, current_trace
 from ..autodiff.packed import data_of
-from ..autodiff.transforms import wants_reasons
 from ..autodiff.value import Value
 from .arguments import (
     Form,
@@ -37,8 +36,10 @@ from .recording import Cache, Recording, Versions, record
 from .rows import MAX_OPERATIONS as MAX_WITH_WEIGHTS
 from .rows import run_eagerly
 from .schedule import schedule
+from .shortcut import Shortcut, no_shortcut, shortcut_for
 from .table import Floats
 from .trace import Trace, Traced
+from .watch import Unwatched
 
 MAX_OPERATIONS = 300_000
 _WAY_OUT = "For a long loop, use scan. To sum a loss over the rows of a data set, use compile_cost."
@@ -65,11 +66,14 @@ class Jitted:
         functools.update_wrapper(self, f, updated=())
         self._versions: Versions[_Version] = Versions(_CACHED_FORMS)
         self._code: Cache[_Scalars | Calls] = Cache(_CACHED_FORMS)
-        self._signature = Signature()
+        self._signature, self._latest = Signature(), _Latest()
 
     __wrapped__: Callable[..., Any]
 
     def __call__(self, x: Any, *args: Any) -> Any:
+        shortcut = self._latest.shortcut
+        if (result := shortcut(x, args)) is not None:
+            return result
         pieces: list[Any] = []
         forms = self._signature.split(x, args, pieces) if args else (split(x, pieces),)
         for piece in pieces:
@@ -78,6 +82,7 @@ class Jitted:
         if current_trace.get():
             return self.__wrapped__(x, *args)
         if (found := self._versions.get(forms)) and found[0].holds():
+            self._latest.shortcut = found[1].shortcut
             return found[1].run(pieces)
 
         recording, pieces = self._signature.trace(functools.partial(_record, self.__wrapped__), x, args), []
@@ -98,6 +103,13 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
+
+
+class _Latest(Unwatched):
+    shortcut: Shortcut
+
+    def __init__(self) -> None:
+        self.shortcut = no_shortcut
 
 
 def _record(f: Callable[..., Any], forms: Forms) -> Recording:
@@ -143,16 +155,20 @@ class _Scalars:
         self._code: dict[bool, tuple[Callable[[int], float], Workspaces]] = {}
 
     def run(self, pieces: list[Any], outside: list[Value]) -> tuple[Floats, bool]:
-        def attempt(careful: bool, nudge: float) -> tuple[Floats, bool]:
-            function, workspaces = self.compiled(careful)
-            workspace = workspaces.take(pieces, as_floats([*data_of(outside), nudge]))
-            alarm = function(workspace.address)
-            results = workspace.results.copy()
-            workspaces.append(workspace)
-            return results, alarm == 0
-
-        results, fine, settled = carefully(attempt, self._trace.has_derivatives)
+        results, fine, settled = carefully(self._attempt, self._trace.has_derivatives, pieces, outside)
         return results, fine and settled
+
+    def _attempt(
+        self, careful: bool, nudge: float, pieces: list[Any], outside: list[Value]
+    ) -> tuple[Floats, bool]:
+        function, workspaces = self._code.get(careful) or self.compiled(careful)
+        workspace = workspaces.take(
+            pieces, as_floats([*data_of(outside), nudge]) if outside or careful else None
+        )
+        alarm = function(workspace.address)
+        results = workspace.results.copy()
+        workspaces.append(workspace)
+        return results, alarm == 0
 
     def compiled(self, careful: bool) -> tuple[Callable[[int], float], Workspaces]:
         if careful in self._code:
@@ -186,7 +202,13 @@ class _Version:
     ) -> None:
         self._f, self._arguments, self._code = f, together(forms), code
         self._form, self._outside = recording.extra, recording.outside
-        self._assemble = assembler(self._form)
+        self._assemble, self._forms, self._watch = assembler(self._form), forms, recording.watch
+
+    @functools.cached_property
+    def shortcut(self) -> Shortcut:
+        if isinstance(self._code, Calls) or self._outside:
+            return no_shortcut
+        return shortcut_for(self._forms, self._form, self._watch.holds, *self._code.compiled(careful=False))
 
     def run(self, pieces: list[Any]) -> Any:
         results, fine = self._code.run(pieces, self._outside)

@@ -8,7 +8,9 @@ import numpy as np
 from ..autodiff.errors import TraceError
 from .emit import Emitter
 from .ir import Function, Reg
+from .native import register_width
 from .part import PartWriter
+from .phases import phases_of
 from .program import LoopPlan
 from .schedule import schedule
 
@@ -16,6 +18,7 @@ MAX_CELLS = 250_000_000  # that loops keep for their ys, and for the way back
 
 _LONGEST_INLINE = 1500  # operands. A longer step is cut into parts, and keeps its state in memory
 _BUDGET = 3000
+_BLOCK = 64  # steps that go through the phases together
 _OUTERMOST = 0
 
 
@@ -119,18 +122,51 @@ class _LoopWriter:
     def _write_inline(
         self, code: Function, writer: PartWriter, stored: list[tuple[int, int]], finals: list[int]
     ) -> None:
+        """The state stays in registers. Numbers pass from one phase to a later one through short buffers."""
+        instructions, length = self.emitter.instructions, self.plan.length
         order, readers = self._schedule(self.body), self._readers(writer)
-        first = [writer.number((first,)) for first, _ in self.states.values()]
-        with code.loop(self.plan.length, carried=[*first, code.literal(0.0, lanes=self.lanes)]) as turn:
-            t = self._step_number(turn.index)
-            for formal, number in [*zip(self.states, turn.carried), *[(x, read(t)) for x, read in readers]]:
-                writer.define((formal,), number)
-            alarm = writer.write_turn(order, turn.carried[-1])
-            self._store(writer, stored, t)
-            turn.carried = [*[writer.number((following,)) for _, following in self.states.values()], alarm]
-        for offset, number in zip(finals, turn.carried):
+        nexts = {formal: following for formal, (_, following) in self.states.items()}
+        phases = dict.fromkeys([*nexts, *self.xs, *order], 1)
+        if self.place == "shared" and length >= _BLOCK:
+            phases = phases_of(instructions, order, nexts, self.xs)
+        last = max(phases.values(), default=1) | 1
+        uses = [(x, phases[index]) for index in order for x in instructions[index].operands]
+        uses += [(nexts[x], phases[x]) for x in nexts] + [(x, phases.get(x, 1) | 1) for x, _ in stored]
+        passed = sorted({(x, phase) for x, phase in uses if phases.get(x, phase) < phase})
+        buffers = {x: writer.places["shared"].at(self.emitter.reserve(_BLOCK)) for x in dict(passed)}
+
+        def write_phase(phase: int, start: Reg, count: Reg, carried: list[Reg]) -> list[Reg]:
+            """`carried` is the state, and then the alarm."""
+            lanes = self.lanes if phase % 2 else register_width()
+            turn_writer = PartWriter(self.emitter, writer.places, lanes)
+            mine = {k: formal for k, formal in enumerate(nexts) if phases[formal] == phase}
+            with code.loop(
+                count, 1 if phase % 2 else lanes, [*[carried[k] for k in mine], carried[-1]]
+            ) as turn:
+                t = self._step_number(start + turn.index)
+                given = [
+                    *zip(mine.values(), turn.carried),
+                    *[(x, read(t)) for x, read in readers if phase == 1],
+                ]
+                given += [(x, buffers[x].at(turn.index).load(lanes)) for x, user in passed if user == phase]
+                for index, number in given:
+                    turn_writer.define((index,), number)
+                alarm = turn_writer.write_turn([i for i in order if phases[i] == phase], turn.carried[-1])
+                for index in [x for x in buffers if phases[x] == phase]:
+                    buffers[index].at(turn.index).store(turn_writer.number((index,)))
+                self._store(turn_writer, [y for y in stored if phases.get(y[0], 1) | 1 == phase], t)
+                turn.carried = [*[turn_writer.number((nexts[x],)) for x in mine.values()], alarm]
+            changed = dict(zip([*mine, len(nexts)], turn.carried))
+            return [changed.get(k, number) for k, number in enumerate(carried)]
+
+        first = [*[writer.number((x,)) for x, _ in self.states.values()], code.literal(0.0, lanes=self.lanes)]
+        with code.loop(length, size := _BLOCK if last > 1 else length, first) as block:
+            count = (block.index.like(length) - block.index).at_most(size)
+            for phase in range(1, last + 1):
+                block.carried = write_phase(phase, block.index, count, block.carried)
+        for offset, number in zip(finals, block.carried):
             writer.places[self.place].at(offset).store(number)
-        self.emitter.require_finite(writer.places["shared"], turn.carried[-1:])
+        self.emitter.require_finite(writer.places["shared"], block.carried[-1:])
 
     def _write_in_parts(
         self, code: Function, writer: PartWriter, stored: list[tuple[int, int]], state_at: int

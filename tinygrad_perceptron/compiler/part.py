@@ -48,6 +48,7 @@ class PartWriter:
         self.code = places["shared"].code
         self.turn = self.code.integer(0)
         self.registers: dict[Step, Reg] = {}
+        self._in_place: vector_math.InPlace | None = None
         self._suspects: list[Reg] = []  # numbers that raise the alarm unless they are finite
 
     def write(self, part: Sequence[Sequence[int]]) -> None:
@@ -79,7 +80,7 @@ class PartWriter:
 
     def write_turn(self, order: Sequence[int], alarm: Reg) -> Reg:
         """Straight code inside somebody else's loop, which carries the alarm."""
-        instructions = self.emitter.instructions
+        instructions, self._in_place = self.emitter.instructions, vector_math.InPlace()
         self._write_body({(i,): [(x,) for x in instructions[i].operands] for i in order})
         return add_up([*self._suspects, alarm])
 
@@ -122,6 +123,8 @@ class PartWriter:
             return result
         if op == "where":
             return self._truth(operands[0]).select(*map(self.number, operands[1:]))
+        if self._in_place:
+            return self._in_place(op, operands[0], *map(self.number, operands))
         return vector_math.call(op, *map(self.number, operands))
 
     def _take(self, step: Step) -> Reg:

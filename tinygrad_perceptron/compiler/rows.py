@@ -4,17 +4,17 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..autodiff.errors import DomainError, TraceError, bad_result, describe
+from ..autodiff.errors import DomainError, TraceError, bad_result, describe, wants_reasons
 from ..autodiff.forms import as_floats
 from ..autodiff.limits import nudged
 from ..autodiff.op import Number, current_trace
 from ..autodiff.ops import CHAIN
 from ..autodiff.packed import assign, data_of
-from ..autodiff.transforms import gradient_by, hessian, wants_reasons
+from ..autodiff.transforms import gradient_by, hessian
 from ..autodiff.value import Value, graph_order
 from .emit import Outcome, carefully
 from .gradient import gradient_outputs, hessian_outputs, jacobian_outputs
@@ -91,21 +91,21 @@ class RowCode(Unwatched):
         one_row: bool = False, share_cores: bool = True,
     ) -> Outcome:  # fmt: skip
         """`weights` are numbers for the arguments, as a list of floats, lists and flat arrays."""
-        n_nudged = self.trace.n_trained if _ORDERS[purpose] else 0
+        has_derivatives = self.trace.has_derivatives or _ORDERS[purpose] > 0
+        return carefully(self._attempt, has_derivatives, purpose, weights, leaves, data, one_row, share_cores)
 
-        def attempt(careful: bool, nudge: float) -> tuple[Floats, bool]:
-            kernel, numbers = self.kernel(purpose, careful, one_row), weights
-            if nudge:
-                flat = np.hstack([*weights, []])
-                numbers = [nudged(flat[:n_nudged], nudge, np.arange(n_nudged)), flat[n_nudged:]]
-            others = as_floats([*leaves, nudge]) if leaves or careful else None
-            if isinstance(data, PackedRows):
-                return (kernel.map_packed if kernel.outputs.kept else kernel.sum_packed)(
-                    numbers, others, data
-                )
-            return kernel.run(numbers, others, *data, share_cores)
-
-        return carefully(attempt, self.trace.has_derivatives or n_nudged > 0)
+    def _attempt(
+        self, careful: bool, nudge: float, purpose: Purpose, weights: Sequence[Any], leaves: list[float],
+        data: Data, one_row: bool, share_cores: bool,
+    ) -> tuple[Floats, bool]:  # fmt: skip
+        kernel = self._kernels.get((purpose, careful, one_row)) or self.kernel(purpose, careful, one_row)
+        if nudge and _ORDERS[purpose]:
+            flat, n = np.hstack([*weights, []]), self.trace.n_trained
+            weights = [nudged(flat[:n], nudge, np.arange(n)), flat[n:]]
+        others = as_floats([*leaves, nudge]) if leaves or careful else None
+        if isinstance(data, PackedRows):
+            return (kernel.map_packed if kernel.outputs.kept else kernel.sum_packed)(weights, others, data)
+        return kernel.run(weights, others, *data, share_cores)
 
 
 _recent_code: Cache[RowCode] = Cache(16)
@@ -158,7 +158,7 @@ class Rows(Unwatched):
 
     def leaves(self) -> list[float]:
         """The present numbers of the outside Values that are not parameters."""
-        return data_of(self._outside)
+        return data_of(self._outside) if self._outside else []
 
     def map(self, X: Floats) -> Floats:
         """The results for each row. They may be NaN; what the eager engine would refuse is an error."""
@@ -172,8 +172,11 @@ class Rows(Unwatched):
     def compute(self, purpose: Purpose, weights: Sequence[Any], data: Data, rows_of: str = "") -> Floats:
         """The numbers, or the error that says why they are undefined."""
         numbers, defined = self.attempt(purpose, weights, data)
-        if defined:
-            return numbers
+        return numbers if defined else self._raise(purpose, weights, data, rows_of, numbers)
+
+    def _raise(
+        self, purpose: Purpose, weights: Sequence[Any], data: Data, rows_of: str, numbers: Floats
+    ) -> NoReturn:
         if not wants_reasons.get() and not np.isfinite(numbers).all():
             raise DomainError("the cost or its gradient is undefined")
 
@@ -196,14 +199,15 @@ class Rows(Unwatched):
         if not fine and _ORDERS[purpose] and np.isinf(numbers).any() and not np.isnan(numbers).any():
             fine = math.isfinite(self.mean(weights, *_tables(data)))
         if fine and not settled:
-
-            def is_settled(some: Data) -> bool:
-                return self.code.run(purpose, weights, self.leaves(), some).settled
-
-            tables = _tables(data)
-            for row in _bad_rows(is_settled, purpose, *tables):
-                self._run_eagerly(purpose, weights, tables, row)
+            self._settle(purpose, weights, _tables(data))
         return numbers, fine
+
+    def _settle(self, purpose: Purpose, weights: Sequence[Any], data: tuple[Floats, Any]) -> None:
+        def is_settled(some: Data) -> bool:
+            return self.code.run(purpose, weights, self.leaves(), some)[2]
+
+        for row in _bad_rows(is_settled, purpose, *data):
+            self._run_eagerly(purpose, weights, data, row)
 
     def _run_eagerly(
         self, purpose: Purpose, weights: Sequence[Any], data: Data, row: int, rows_of: str = ""

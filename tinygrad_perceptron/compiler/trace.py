@@ -53,7 +53,7 @@ TAKE = Op(
 )
 
 
-def _operator(op: Op, *, reflected: bool = False) -> Callable[[Traced, Number], Any]:
+def _operator(op: Op, *, reflected: bool = False) -> Any:
     def method(self: Traced, other: Number) -> Any:
         if type(other) not in (Traced, Value, float) and not (isinstance(other, Traced) or is_number(other)):
             return NotImplemented  # an array gets its turn
@@ -62,7 +62,7 @@ def _operator(op: Op, *, reflected: bool = False) -> Callable[[Traced, Number], 
     return method
 
 
-def _logic(op: Op) -> Callable[[Traced, Number], Any]:
+def _logic(op: Op) -> Any:
     join = _operator(op)
 
     def method(self: Traced, other: Number) -> Any:

@@ -1,0 +1,93 @@
+"""A call like the last one, written out as Python with no loop and no helper.
+
+A small function runs in less time than it takes to split its arguments and put its results together.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..autodiff.op import current_trace
+from .arguments import Form, Forms, assembler
+from .native import Workspaces
+
+# shortcut(x, args) gives the result, or None to leave the call to the general code.
+Shortcut = Callable[[Any, tuple[Any, ...]], Any]
+
+_TEMPLATE = """
+def shortcut(x0, args):
+    try:
+        [{later_names}] = args
+        if not ({tests} and holds()) or tracing():
+            return None
+        address, cells, {views} = place = idle.pop() if idle else new_place()
+    except ValueError:
+        return None
+    try:
+        {copies}
+        return {result} if function(address) == 0.0 else None
+    except ValueError:  # a memoryview takes only an array of its own type and length
+        return None
+    finally:
+        idle.append(place)
+"""
+
+
+def no_shortcut(x: Any, args: tuple[Any, ...]) -> None:
+    return None
+
+
+def shortcut_for(
+    forms: Forms,
+    result: Form,
+    holds: Callable[[], bool],
+    function: Callable[[int], float],
+    workspaces: Workspaces,
+) -> Shortcut:
+    """For arguments that are floats or flat arrays."""
+    tests, copies, start = [], [], 0
+    views: list[Callable[[Any], Any]] = []  # each makes one from a workspace
+
+    def view(make: Callable[[Any], Any]) -> str:
+        views.append(make)
+        return f"view{len(views) - 1}"
+
+    for i, (kind, size, shape) in enumerate(forms):
+        span, start = slice(start, start + size), start + size
+        if kind == "number":
+            tests.append(f"type(x{i}) is float")
+            copies.append(f"cells[{span.start}] = x{i}")
+        elif kind == "array" and len(shape) == 1:
+            tests.append(f"type(x{i}) is ndarray")
+            copies.append(f"{view(lambda w, span=span: memoryview(w.arguments[span]))}[:] = x{i}")  # type: ignore[misc]
+        else:
+            return no_shortcut
+
+    def written(form: Form, start: int) -> str:
+        kind, size, details = form
+        if kind == "number":
+            return f"{view(lambda w: memoryview(w.results))}[{start}]"
+        if kind == "array":
+            return f"{view(lambda w: w.results[start : start + size].reshape(details))}.copy()"
+        if kind == "sequence" and details[1] is tuple and len(details[0]) == 2:  # a value and its gradient
+            first, second = details[0]
+            return f"({written(first, start)}, {written(second, start + first[1])})"
+        assemble = assembler(form, start)
+        return f"{view(lambda w: assemble)}({view(lambda w: w.results)}.copy())"
+
+    def new_place() -> tuple[Any, ...]:
+        workspace = workspaces.take([])
+        return workspace.address, workspace.cells.data, *[make(workspace) for make in views]
+
+    source = _TEMPLATE.format(
+        later_names=", ".join(f"x{i}" for i in range(1, len(forms))),
+        tests=" and ".join(tests),
+        copies="; ".join(copies),
+        result=written(result, 0),
+        views="".join(f"view{i}, " for i in range(len(views))),
+    )
+    names = {"ndarray": np.ndarray, "tracing": current_trace.get, "idle": []}
+    names |= {"holds": holds, "function": function, "new_place": new_place}
+    exec(source, names)
+    return names.pop("shortcut")  # type: ignore[return-value]
