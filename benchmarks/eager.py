@@ -1,6 +1,8 @@
 """Eager forward and backward passes, with the same user code on each library's Value."""
 
+import collections
 import functools
+import gc
 import itertools
 import os
 import statistics
@@ -11,6 +13,7 @@ import lean
 import micrograd.engine
 import micrograd.nn
 import numpy as np
+from scalar_models import MODELS
 from timing import duration, print_header, print_row, race, require_agreement
 
 import tinygrad_perceptron as tp
@@ -64,9 +67,32 @@ def differentiate(make_value, f, point):
     return result.data, [leaf.grad for leaf in leaves]
 
 
-def compare(calls):
+def compare(calls, collector=True):
+    """With Python's cycle collector off, micrograd's cycles are freed between rounds, and not timed."""
     require_agreement({name: call() for name, call in calls.items()})
-    return race(calls)
+    gc.enable() if collector else gc.disable()
+    times = race(calls)
+    gc.enable()
+    return times
+
+
+def transformer(kind, library):
+    """The own-models benchmark's transformer, on one row of text."""
+    model = MODELS["Transformer"]
+    (tokens,), (targets,) = (table[:1].tolist() for table in model.data(np.random.default_rng(2)))
+    weights = {name: np.random.default_rng(1).normal(0, 0.1, shape) for name, shape in model.shapes.items()}
+    p = {name: [[kind(w) for w in row] for row in matrix.tolist()] for name, matrix in weights.items()}
+    leaves = [w for matrix in p.values() for row in matrix for w in row]
+
+    def step():
+        for leaf in leaves:
+            leaf.grad = 0.0
+        logits = model.on_scalars(library, p, tokens)
+        cost = sum(-library.softmax(row)[target].log() for row, target in zip(logits, targets))
+        cost.backward()
+        return cost.data, [leaf.grad for leaf in leaves]
+
+    return step
 
 
 ours, theirs = tp.MLP(SIZES, output="identity", seed=0), micrograd.nn.MLP(SIZES[0], SIZES[1:])
@@ -79,14 +105,22 @@ WORK = {
     "2-16-16-1 MLP, 100 rows": (network, [p.data for p in ours.parameters()]),
 }
 VALUES = {"ours": tp.Value, "micrograd": micrograd.engine.Value, "lean": lean.Value}
+CALLS = {
+    name: {peer: functools.partial(differentiate, value, *work) for peer, value in VALUES.items()}
+    for name, work in WORK.items()
+}
+# micrograd has no exp or log.
+CALLS["Transformer, 16 letters"] = {"ours": transformer(tp.Value, tp), "lean": transformer(lean.Value, lean)}
 
-print_header("Eager", "Work", "Ours", "× micrograd", "× lean baseline")
-ratios = []
-for name, work in WORK.items():
-    times = compare({peer: functools.partial(differentiate, value, *work) for peer, value in VALUES.items()})
-    ratios.append([times[peer] / times["ours"] for peer in ("micrograd", "lean")])
-    print_row(name, duration(times["ours"]), *[f"{ratio:.1f}" for ratio in ratios[-1]])
-print_row("Geometric mean", "", *[f"{statistics.geometric_mean(column):.1f}" for column in zip(*ratios)])
+print_header("Eager", "Work", "Ours", "× micrograd", "… collector off", "× lean baseline", "… collector off")
+columns = collections.defaultdict(list)
+for name, calls in CALLS.items():
+    times, cells = [compare(calls), compare(calls, collector=False)], []
+    for peer, (setting, found) in itertools.product(["micrograd", "lean"], enumerate(times)):
+        columns[peer, setting] += [found[peer] / found["ours"]] if peer in found else []
+        cells.append(f"{columns[peer, setting][-1]:.1f}" if peer in found else "")
+    print_row(name, duration(times[0]["ours"]), *cells)
+print_row("Geometric mean", "", *[f"{statistics.geometric_mean(ratios):.1f}" for ratios in columns.values()])
 
 
 def model_step(model, cost_of):
@@ -105,7 +139,12 @@ times = compare(
     }
 )
 print_row(
-    "That MLP through each `MLP`", duration(times["ours"]), f"{times['micrograd'] / times['ours']:.1f}", ""
+    "That MLP through each `MLP`",
+    duration(times["ours"]),
+    f"{times['micrograd'] / times['ours']:.1f}",
+    "",
+    "",
+    "",
 )
 
 

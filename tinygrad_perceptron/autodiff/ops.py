@@ -9,7 +9,7 @@ from typing import Any
 
 from .arrays import UFUNCS
 from .floats import divide, ieee, is_number, power, times
-from .op import NATIVE, Chain, Node, Number, Op, Operator, Sum, UnaryOp, function, shares
+from .op import NATIVE, Chain, Node, Number, Op, Sum, UnaryOp, function, shares
 from .op import select as select
 from .op import where as where
 from .packed import operators
@@ -182,7 +182,7 @@ elu = UnaryOp("elu", lambda x: select(x > 0.0, x, expm1(x)), lambda x: select(x 
 # Python's operators and NumPy's functions, for every kind of node. Value has its own for + − × ÷.
 
 
-def _operator(op: Op | None, reflected: bool) -> Operator:
+def _operator(op: Op | None, reflected: bool) -> Any:
     def method(self: Node, other: Number) -> Any:
         if not (isinstance(other, Node) or is_number(other)):
             return NotImplemented  # an array gets its turn; anything else becomes Python's TypeError
@@ -200,7 +200,7 @@ def _value_power(self: Value, exponent: Number) -> Any:
 
 _POWERS: dict[Op, Any] = {op: operators(op)[0] for op in (POW, CONSTANT_POW, SQUARE)}
 _square = _POWERS[SQUARE]
-Value.__pow__ = _value_power
+Value.__pow__ = _value_power  # type: ignore[assignment]
 for _name, _op in {"add": ADD, "sub": SUB, "mul": MUL, "truediv": DIV, "mod": MOD, "pow": None}.items():
     setattr(Node, f"__{_name}__", _operator(_op, reflected=False))
     setattr(Node, f"__r{_name}__", _operator(_op, reflected=True))

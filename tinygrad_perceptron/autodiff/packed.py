@@ -22,7 +22,7 @@ def operators(op: Op) -> tuple[Operator, Operator]:
     return _operator(op, reflected=False), _operator(op, reflected=True)
 
 
-def _operator(op: Op, reflected: bool) -> Operator:
+def _operator(op: Op, reflected: bool) -> Any:
     forward = op.forward
 
     def method(self: Packed, other: Number) -> Any:
