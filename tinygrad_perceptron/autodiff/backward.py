@@ -37,22 +37,22 @@ def topological_order(*roots: SomeValue) -> list[SomeValue]:
         waiting = list(roots)
         while waiting:
             node = waiting.pop()
-            while True:  # go down until a node has no unfinished operand
-                if node._left is not None and node._left._mark is not done:
+            while node._mark is not done:  # go down until a node has no unfinished operand
+                left, right = node._left, node._right
+                if left is not None and left._mark is not done:
                     waiting.append(node)
-                    node = node._left
-                elif node._right is not None and node._right._mark is not done:
+                    node = left
+                elif right is not None and right._mark is not done:
                     waiting.append(node)
-                    node = node._right
+                    node = right
                 elif node._many is not None and (operands := _unfinished_operands(node, done, order)):
                     waiting += node, *reversed(operands)
-                    node = waiting.pop()
-                else:
                     break
-            if node._mark is not done:
-                node._mark = done
-                node._adjoint = 0.0
-                order.append(node)
+                else:
+                    node._mark = done
+                    node._adjoint = 0.0
+                    order.append(node)
+                    break
         return order
 
 
@@ -84,9 +84,9 @@ def _backpropagate(root: SomeValue) -> tuple[list[SomeValue], list[SomeValue]]:
                 if adjoint - adjoint != 0.0:  # inf or NaN, which end up in a leaf wherever they arise
                     return [], []
                 leaves.append(node)
+            elif adjoint == 0.0 and op.is_gentle:  # as behind a silent ReLU
+                continue
             elif node._many is not None:
-                if adjoint == 0.0 and op.is_sum and not op.lets_zero_win:  # as behind a silent ReLU
-                    continue
                 operands, inputs = node._many
                 for operand, slope in zip(operands, op.slopes(*inputs)):
                     if type(operand) is kind:
@@ -96,7 +96,7 @@ def _backpropagate(root: SomeValue) -> tuple[list[SomeValue], list[SomeValue]]:
                 node._left._adjoint += adjoint * slopes(node._left_data)
             else:
                 slopes = op.slopes
-                left_slope, right_slope = slopes(node._left_data, node._right_data)
+                left_slope, right_slope = op.fixed_slopes or slopes(node._left_data, node._right_data)
                 if node._left is not None:
                     node._left._adjoint += adjoint * left_slope
                 if node._right is not None:

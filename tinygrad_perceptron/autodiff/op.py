@@ -74,13 +74,16 @@ class Op:
     The compiler runs `forward` on its own numbers too, unless `compiled` is another formula, or NATIVE.
     """
 
-    __slots__ = ("compiled", "forward", "name", "slopes")
+    __slots__ = ("compiled", "fixed_slopes", "forward", "is_gentle", "name", "slopes")
 
     is_sum = False
     lets_zero_win = False  # over an infinite factor
 
     def __init__(self, name: str, forward: Formula, slopes: Formula, compiled: Formula | str = "") -> None:
         self.name, self.forward, self.slopes, self.compiled = name, forward, slopes, compiled or forward
+        # Hints for backward.py: slopes that never change, and whether finite operands give finite slopes.
+        self.fixed_slopes: tuple[float, float] | None = None
+        self.is_gentle = False
 
     def __call__(self, /, *operands: Number) -> Number:
         recorder: type[Node] | None = None

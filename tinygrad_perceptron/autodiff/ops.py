@@ -64,6 +64,11 @@ TOTAL = Sum("total", lambda *xs: sum(xs, 0.0), lambda *xs: (1.0,) * len(xs), _to
 DOT = Sum("dot", _dot, _swap_halves, NATIVE)
 CHAIN = Chain("chain", _chain, _swap_halves, NATIVE)  # the chain rule's dot, in which 0 · inf is 0
 
+for _op in ADD, SUB:
+    _op.fixed_slopes = _op.slopes(0.0, 0.0)
+for _op in ADD, SUB, MUL, TOTAL, DOT:
+    _op.is_gentle = True
+
 # Powers
 
 
@@ -193,17 +198,17 @@ def _operator(op: Op | None, reflected: bool) -> Any:
 
 
 def _value_power(self: Value, exponent: Number) -> Any:
-    if type(exponent) is int and exponent == 2:  # by far the most common
-        return _square(self, 2.0)
+    if type(exponent) is int and (method := _WHOLE_POWERS.get(exponent)):
+        return method(self, exponent)
     return _POWERS[power_op(exponent)](self, exponent)
 
 
 _POWERS: dict[Op, Any] = {op: operators(op)[0] for op in (POW, CONSTANT_POW, SQUARE)}
-_square = _POWERS[SQUARE]
+_WHOLE_POWERS = {n: _POWERS[power_op(n)] for n in range(-16, 17)}  # by far the most common
 Value.__pow__ = _value_power  # type: ignore[assignment]
-for _name, _op in {"add": ADD, "sub": SUB, "mul": MUL, "truediv": DIV, "mod": MOD, "pow": None}.items():
-    setattr(Node, f"__{_name}__", _operator(_op, reflected=False))
-    setattr(Node, f"__r{_name}__", _operator(_op, reflected=True))
+for _name, _rule in {"add": ADD, "sub": SUB, "mul": MUL, "truediv": DIV, "mod": MOD, "pow": None}.items():
+    setattr(Node, f"__{_name}__", _operator(_rule, reflected=False))
+    setattr(Node, f"__r{_name}__", _operator(_rule, reflected=True))
 for _name, _op in {"hypot": hypot, "arctan2": atan2}.items():
     setattr(Node, _name, _operator(_op, reflected=False))  # how NumPy calls them in a plain object array
     UFUNCS[_name] = _op

@@ -31,8 +31,8 @@ def _operator(op: Op, reflected: bool) -> Any:
             other_data = other._data
         elif type(other) is float:
             other, other_data = None, other
-        elif type(other) is int:
-            other, other_data = None, to_float(other)
+        elif type(other) is int and -1000000 < other < 1000000:
+            other, other_data = None, other + 0.0
         elif isinstance(other, Node) or not is_number(other):
             return NotImplemented  # an array or a traced number gets its turn
         else:

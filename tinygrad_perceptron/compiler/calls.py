@@ -112,13 +112,8 @@ class _Result(Op):
     __slots__ = ("_calls", "_position", "_row", "_weights", "inputs")
 
     def __init__(self, calls: Calls, position: int, row: Floats, weights: Floats, inputs: tuple[float, ...]):
-        self._calls, self._position, self._row, self._weights, self.inputs = (
-            calls,
-            position,
-            row,
-            weights,
-            inputs,
-        )
+        self._calls, self._position, self._row, self._weights = calls, position, row, weights
+        self.inputs, self.is_gentle = inputs, False
         self.name = "jit"  # forward and slopes are methods: kept in slots, they would make a cycle
 
     def forward(self, *inputs: Number) -> Number:
