@@ -48,6 +48,7 @@ _PURE |= {"operator", "_operator", "functools", "_functools"}
 _READS_ALL_DATA = {"vars", "__dict__", "parameters", "asdict", "astuple", "format", "__match_args__"}
 _READS_ANY_NAME = {"getattr", "hasattr", "attrgetter", "methodcaller", "__getattribute__"}
 _ONLY_WRITES = {"append", "appendleft", "extend", "add"}
+_ANNOTATIONS = {"__annotate__", "__annotate_func__"}  # functions since Python 3.14
 _NOT_RUN_BY_A_CALL = {
     "__getstate__",
     "__getnewargs__",
@@ -144,11 +145,12 @@ def _names_in(code: types.CodeType) -> _Names:
         (step.positions.lineno, step.positions.col_offset)
         for step in steps
         if step.positions and step.positions.col_offset is not None
-        if step.opname in ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF")
+        if step.opname in ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
     }
     for before, step, after in zip(steps, steps[1:], steps[2:]):
         kind = {
             "LOAD_GLOBAL": names.globals, "LOAD_NAME": names.globals, "LOAD_DEREF": names.cells,
+            "LOAD_CLASSDEREF": names.cells, "LOAD_FROM_DICT_OR_DEREF": names.cells,
             "LOAD_ATTR": names.attributes, "LOAD_METHOD": names.attributes,
             "LOAD_SUPER_ATTR": names.attributes, "IMPORT_FROM": names.attributes,
             "IMPORT_NAME": names.imports, "STORE_ATTR": names.written,
@@ -347,7 +349,7 @@ class _Walk:
                 self._namespace(space, f"{base.__name__}.", 0 if has_foreign_code else 2)
             space = self.seen[key]
             for name in list(space):  # Python calls the special methods without naming them
-                may_run = is_called or name not in _NOT_RUN_BY_A_CALL
+                may_run = name not in _ANNOTATIONS and (is_called or name not in _NOT_RUN_BY_A_CALL)
                 if name.startswith("__") and callable(space[name]) and may_run:
                     self._entry(space, name, f"{base.__name__}.{name}")
 
