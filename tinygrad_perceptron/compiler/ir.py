@@ -158,7 +158,9 @@ class Function:
 
     def literal(self, number: float, scalar: str = "double", lanes: int = 1) -> Reg:
         text = "0x" + struct.pack(">d", number).hex() if scalar == "double" else str(number)
-        return Reg(self, scalar, lanes, text if lanes == 1 else f"splat ({scalar} {text})")
+        if lanes > 1:  # llvmlite 0.44 has no `splat`
+            text = f"<{', '.join([f'{scalar} {text}'] * lanes)}>"
+        return Reg(self, scalar, lanes, text)
 
     def integer(self, number: Reg | int) -> Reg:
         return number if isinstance(number, Reg) else self.literal(number, "i64")
