@@ -92,7 +92,7 @@ def test_leaves_copy_and_inner_nodes_refuse(clone):
 def test_import_loads_only_the_standard_library():
     script = """
 import sys
-before = set(sys.modules)
+before = {*sys.modules, "_missing_stdlib_info"}  # a part of Python 3.15 that its own list omits
 import tinygrad_perceptron as tp
 tp.mse([tp.Perceptron(1)([1])], [1]).backward()
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)

@@ -11,6 +11,6 @@ Start with value.py. It holds the whole idea: Value, the rules of + and × and t
 
 The rest is machinery. op.py says what an op and a node are, and floats.py and arrays.py what a number is.
 packed.py and backward.py make Values fast. limits.py settles 0 · ∞, and errors.py explains a NaN.
-forms.py takes arguments apart, labels.py writes indices, and collector.py spares large jobs the garbage
-collector.
+forms.py takes arguments apart, labels.py writes and prints symbols, and collector.py keeps the garbage
+collector and locks usable across threads and forks.
 """

@@ -4,15 +4,15 @@ It keeps its adjoints and marks in the nodes, since dicts and tuples would take 
 """
 
 import math
-import threading
 from typing import Any, TypeVar
 
+from .collector import process_lock
 from .errors import DomainError
 from .packed import Packed
 
 SomeValue = TypeVar("SomeValue", bound=Packed)
 
-lock = threading.RLock()  # threads may share nodes
+lock = process_lock()  # threads may share nodes
 
 
 def backward(root: Packed) -> bool:
@@ -31,13 +31,13 @@ def adjoints(root: SomeValue) -> dict[SomeValue, float]:
 
 def topological_order(*roots: SomeValue) -> list[SomeValue]:
     """Every node under the roots, each after its operands. The backward pass takes them in reverse."""
-    with lock:
+    with lock():
         done = object()  # a new mark each time, so an interrupted pass leaves nothing to clean up
         order: list[SomeValue] = []
         waiting = list(roots)
         while waiting:
             node = waiting.pop()
-            while node._mark is not done:  # go down until a node has no unfinished operand
+            while True:  # go down until a node has no unfinished operand
                 left, right = node._left, node._right
                 if left is not None and left._mark is not done:
                     waiting.append(node)
@@ -49,9 +49,10 @@ def topological_order(*roots: SomeValue) -> list[SomeValue]:
                     waiting += node, *reversed(operands)
                     break
                 else:
-                    node._mark = done
-                    node._adjoint = 0.0
-                    order.append(node)
+                    if node._mark is not done:
+                        node._mark = done
+                        node._adjoint = 0.0
+                        order.append(node)
                     break
         return order
 

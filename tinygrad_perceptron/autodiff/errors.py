@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from .labels import for_stdout
 from .op import Node, UnaryOp
 from .packed import Packed
 
@@ -16,6 +17,9 @@ wants_reasons: ContextVar[bool] = ContextVar("wants_reasons", default=True)
 
 class DomainError(ArithmeticError):
     """A result or a gradient is not a number, so there is nothing to differentiate."""
+
+    def __str__(self) -> str:
+        return for_stdout(super().__str__())
 
 
 class TraceError(TypeError):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from .floats import is_number, to_float, to_operand
+from .labels import for_stdout
 from .op import Node, Number, Op, Operator, current_trace
 
 # Leaves are numbered as they are made, so a transform can tell which ones are older than its call.
@@ -187,7 +188,7 @@ class Packed(Node):
     def __repr__(self) -> str:
         label = "" if self.label is None else f", label={self.label!r}"
         op = "" if self.rule is None else f", op={self.op!r}"
-        return f"Value({self._data!r}, grad={self.grad!r}{label}{op})"
+        return for_stdout(f"Value({self._data!r}, grad={self.grad!r}{label}{op})")
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.rule is not None:

@@ -1,11 +1,11 @@
 """scan: a loop that compiles as a loop, however long it is."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .arrays import array_of, holds_numbers, is_array
+from .collector import cached_property
 from .errors import AfterStep
 from .floats import is_number
 from .forms import flatten, is_sequence, rebuild
@@ -163,7 +163,7 @@ class Steps(Sequence[Any]):
             return [self[t] for t in steps]
         return rebuild(self.form, [Pick(output, steps)(self.loop) for output in self.outputs])
 
-    @functools.cached_property
+    @cached_property
     def _all(self) -> list[Any]:
         return self[:]  # type: ignore[no-any-return]
 

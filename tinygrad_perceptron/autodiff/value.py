@@ -79,7 +79,7 @@ class Value(Packed):
         """Add ∂self/∂leaf to each leaf's .grad, and set .grad in the nodes between."""
         if trace := current_trace.get():
             trace.before_backward(self)
-        with tuned.lock:
+        with tuned.lock():
             if tuned.backward(self):  # chain_rule, below, made fast. It gives up at inf or NaN
                 return
             adjoints = _careful_gradients(self)
@@ -150,7 +150,7 @@ def among(ids: Container[int]) -> Callable[[Node], bool]:
 
 def gradients(result: Value, inputs: Sequence[Value] | None = None) -> dict[Value, float]:
     """chain_rule, with NaN where it cannot be trusted for one of the inputs, which default to the leaves."""
-    with tuned.lock:
+    with tuned.lock():
         return tuned.adjoints(result) or _careful_gradients(result, inputs)
 
 

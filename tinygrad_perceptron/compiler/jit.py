@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..autodiff import ops
+from ..autodiff.collector import cached_property
 from ..autodiff.errors import DomainError, wants_reasons
 from ..autodiff.forms import as_floats
 from ..autodiff.functions import without_gradient
@@ -204,7 +205,7 @@ class _Version:
         self._form, self._outside = recording.extra, recording.outside
         self._assemble, self._forms, self._watch = assembler(self._form), forms, recording.watch
 
-    @functools.cached_property
+    @cached_property
     def shortcut(self) -> Shortcut:
         if isinstance(self._code, Calls) or self._outside:
             return no_shortcut

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autodiff.collector import cached_property
 from .emit import Emitter
 from .ir import Function, Reg
 from .native import MachineCode, address_of
@@ -42,7 +43,8 @@ class Kernel:
         emitter = Emitter(program, outputs.n_results, lanes, careful, outputs.n_spare)
         emitter.n_columns = sum(widths) + 1
         writer = _Writer(emitter, outputs)
-        code = writer.packed() if packed else writer.gathered(*widths)
+        self._pack = None if packed else packer(lanes)  # the code holds only its address
+        code = writer.packed() if packed else writer.gathered(*widths, address_of(self._pack))
         # LLVM runs without the GIL, so the caller can meanwhile write its next kernel.
         ir, parameters = (
             str(code.module),
@@ -53,7 +55,7 @@ class Kernel:
         self.block_rows, self.aim_at = writer.groups * lanes, writer.stages.aim_at
         self.workspaces = emitter.workspaces()
 
-    @functools.cached_property
+    @cached_property
     def function(self) -> Callable[..., float]:
         return self._compiled()
 
@@ -160,11 +162,11 @@ class _Writer:
         self._finish(code, shared)
         return code.finish(self.emitter.alarm(shared, on_results=True))
 
-    def gathered(self, x_width: int, y_width: int) -> Function:
+    def gathered(self, x_width: int, y_width: int, pack_address: int) -> Function:
         code = self.emitter.module.function(_GATHERED, "run", "double")
         shared, X, y, order, count, known, weight = code.parameters
         lanes, kept = self.lanes, self.kept
-        pack = code.integer(address_of(packer(lanes))).cast("inttoptr", "ptr")
+        pack = code.integer(pack_address).cast("inttoptr", "ptr")
         staging = shared.at(self.emitter.reserve(self.groups * self.group_size))
         self._begin(code, shared)
         with code.loop(count, self.groups * lanes) as first:

@@ -47,8 +47,10 @@ def program_for(trace: Trace, careful: bool) -> "Program":
     """The two versions are one program, unless the graph holds derivatives, whose inputs one must nudge."""
     nudges = careful and trace.has_derivatives
     if trace.program is None or trace.program.nudges != nudges:
-        for node in trace.program.nodes if trace.program else ():
-            node.index = None
+        if trace.program:
+            trace.program.nudges = None  # it suits nobody from now on, even if a Ctrl-C comes
+            for node in trace.program.nodes:
+                node.index = None
         trace.program = Program(trace, nudges)
     return trace.program  # type: ignore[no-any-return]
 
@@ -75,8 +77,8 @@ class Program:
     def constant(self, number: float) -> int:
         key = number.hex()  # unlike ==, this tells 0.0 from -0.0 and matches NaN
         if key not in self._known:
-            self._known[key] = self._append(Instruction("constant", (), len(self.constants)), CONSTANT)
             self.constants.append(number)
+            self._known[key] = self._append(Instruction("constant", (), len(self.constants) - 1), CONSTANT)
         return self._known[key]
 
     def constant_at(self, index: int) -> float | None:
@@ -205,8 +207,9 @@ class Program:
         if id(table) not in self._known:
             cells = [self._index_of(cell) for cell in table.cells]
             computed = tuple([cell for cell in cells if self.instructions[cell].operands])
-            self._known[id(table)] = self._append(Instruction("table", computed, len(self.tables)), SHARED)
+            position = len(self.tables)
             self.tables.append((cells, table.width))
+            self._known[id(table)] = self._append(Instruction("table", computed, position), SHARED)
         return self._known[id(table)]
 
     def _kind_of_loop(self, number: int) -> int:
@@ -246,6 +249,6 @@ class Program:
         self._size += (len(instruction.operands) + 1) // 2 or kind != CONSTANT
         if self._size > self.trace.limit:
             self.trace.require_size(self._size)
-        self.instructions.append(instruction)
-        self.kinds.append(kind)
+        self.instructions += [instruction]  # no call between these two, where a Ctrl-C could part them
+        self.kinds += [kind]
         return len(self.instructions) - 1

@@ -3,7 +3,6 @@
 import contextlib
 import random
 import sys
-import threading
 import types
 import warnings
 from collections.abc import Callable, Hashable, Iterator
@@ -12,6 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from ..autodiff.collector import process_lock
 from ..autodiff.errors import TraceError
 from ..autodiff.op import Number
 from ..autodiff.value import Value
@@ -155,10 +155,10 @@ class Cache(dict[Hashable, T], Unwatched):
     """A dict that drops its oldest entry when full. Reading it costs no more than reading any dict."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
+        self._size, self._lock = size, process_lock()
 
     def keep(self, key: Hashable, entry: T) -> T:
-        with self._lock:
+        with self._lock():
             self[key] = entry
             if len(self) > self._size:
                 del self[next(iter(self))]

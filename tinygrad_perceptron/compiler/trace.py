@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import math
 import operator
-import threading
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..autodiff import ops
-from ..autodiff.collector import collector_paused
+from ..autodiff.collector import collector_paused, process_lock
 from ..autodiff.errors import TraceError, describe
 from ..autodiff.floats import is_number, to_float
 from ..autodiff.forms import flatten, rebuild
@@ -185,7 +184,7 @@ class Trace:
         self.n_trained = 0  # of the arguments, from the first on
         self.has_derivatives = self.has_ints = self.made_text = self.sealed = self.is_row = False
         self.program: Any = None  # whose instructions the nodes point to
-        self.lock = threading.RLock()  # its graph may grow later, when more code is compiled from it
+        self.lock = process_lock()  # its graph may grow later, when more code is compiled from it
         self.refusal: TraceError | None = None
         self.limit, self._way_out = limit, way_out
         self._started = next(clock)
@@ -198,16 +197,17 @@ class Trace:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        token = current_trace.set(self)
+        outer = current_trace.get()
         try:
+            current_trace.set(self)
             with (
-                self.lock,
+                self.lock(),
                 collector_paused(),
                 np.errstate(all="ignore"),
             ):  # NumPy would warn of overflow in Values
                 yield
         finally:
-            current_trace.reset(token)
+            current_trace.set(outer)
 
     def new_arguments(self, count: int, values: Sequence[Value] = ()) -> list[Traced]:
         """Numbers that each call gives. They stand in for `values`, if there are any."""

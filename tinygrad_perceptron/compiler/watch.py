@@ -29,6 +29,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..autodiff.arrays import node_array
+from ..autodiff.collector import cached_property
 from ..autodiff.errors import TraceError
 from ..autodiff.forms import slots_of
 from ..autodiff.op import Node, Op
@@ -85,7 +86,7 @@ class Watch(Unwatched):
         self._slots, self._contents, self._copies = walk.slots, walk.contents, walk.copies
         self._alive = walk.seen  # so that no address is used again
 
-    @functools.cached_property
+    @cached_property
     def holds(self) -> Callable[[], bool]:
         """`not self.changes()`, written out with no loop, because every compiled call pays for it."""
         objects: dict[str, Any] = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..autodiff.functions import softmax
-from ..autodiff.labels import SUPERSCRIPT
+from ..autodiff.labels import Text
 from ..autodiff.value import Value
 from .activations import Activation, canonical, traits
 from .module import count
@@ -17,7 +17,7 @@ class MLP(Network):
     """A network with sizes[0] inputs and sizes[-1] outputs. `output` may also be "softmax".
 
     Without an `output` it has the one that suits its loss: sigmoid, or softmax once fit uses cross_entropy.
-    `layers` holds its Perceptrons. In labels, w²₃,₁ is the first weight of the third neuron of layer 2.
+    `layers` holds its Perceptrons. In labels, w[2]₃,₁ is the first weight of the third neuron of layer 2.
     """
 
     _output_is_default = False
@@ -54,12 +54,12 @@ class MLP(Network):
     def _name_the_neurons(self) -> None:
         for depth, layer in enumerate(self.layers, start=1):
             for position, neuron in enumerate(layer, start=1):
-                index = str(depth).translate(SUPERSCRIPT) + subscript(position)
+                index = f"[{depth}]{subscript(position)}"
                 for i, weight in enumerate(neuron.weights, start=1):
-                    weight.label = f"w{index},{subscript(i)}"
-                neuron.bias.label = f"b{index}"
+                    weight.label = Text(f"w{index},{subscript(i)}")
+                neuron.bias.label = Text(f"b{index}")
                 output = "ŷ" if len(layer) == 1 else f"ŷ{subscript(position)}"
-                neuron.labels = f"z{index}", output if depth == len(self.layers) else f"a{index}"
+                neuron.labels = Text(f"z{index}"), Text(output if depth == len(self.layers) else f"a{index}")
 
     def __call__(self, x: Any) -> list[Value]:
         logits, last = self.logits(x), self.layers[-1]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..autodiff.floats import is_number
 from ..autodiff.functions import dot
-from ..autodiff.labels import SUBSCRIPT
+from ..autodiff.labels import SUBSCRIPT, Text
 from ..autodiff.op import Node, Number
 from ..autodiff.value import Value
 from .activations import Activation, canonical, traits
@@ -93,10 +93,10 @@ class Perceptron(Network):
         source, limit = random_source(seed), 1 / math.sqrt(n_inputs)
         if weights is None:
             weights = [source.uniform(-limit, limit) for _ in range(n_inputs)]
-        self.weights = [Value(w, f"w{subscript(i)}") for i, w in enumerate(weights, start=1)]
+        self.weights = [Value(w, Text(f"w{subscript(i)}")) for i, w in enumerate(weights, start=1)]
         # Not 0, which would put a ReLU on its kink whenever all its inputs are 0.
         self.bias = Value(source.uniform(-0.1, 0.1) if bias is None else bias, "b")
-        self.labels = "z", "ŷ"  # for the weighted sum and the output, in pictures and messages
+        self.labels = "z", Text("ŷ")  # for the weighted sum and the output, in pictures and messages
         if len(self.weights) != n_inputs:
             raise ValueError(f"{n_inputs} inputs need {n_inputs} weights, but got {len(self.weights)}")
 

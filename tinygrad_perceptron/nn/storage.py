@@ -10,6 +10,7 @@ import uuid
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
+from ..autodiff.labels import Text
 from ..autodiff.packed import assign
 from ..autodiff.value import Value
 from .activations import ACTIVATIONS
@@ -314,7 +315,7 @@ def _labels(labels: Any, place: str, length: int) -> tuple[Any, ...]:
 
 def _label(label: Any, place: str) -> Any:
     _expect(isinstance(label, str | None), place, "text or null", label)
-    return label
+    return label and Text(label)
 
 
 def _texts(texts: Any, place: str) -> list[str]:

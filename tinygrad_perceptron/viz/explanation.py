@@ -5,6 +5,7 @@ import itertools
 from typing import Any, NamedTuple
 
 from ..autodiff.collector import collector_paused
+from ..autodiff.labels import for_stdout
 from ..autodiff.value import Value
 from .folding import BUDGET
 from .graph import Edge, Graph, Vertex, require_count, require_value, share
@@ -120,11 +121,11 @@ class Explanation:
         return f"$$\n{self.latex()}\n$$"
 
     def __repr__(self) -> str:
-        rows = [[cell.text for cell in line.cells] for line in self.lines()]
+        rows = [[for_stdout(cell.text) for cell in line.cells] for line in self.lines()]
         widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
         table = [" ".join(map(str.center, row, widths)).rstrip() for row in rows]
         where = [f"where {name.text} = {formula.text}" for name, formula in self.definitions.values()]
-        return "\n".join(table + where + self.remarks)
+        return for_stdout("\n".join(table + where + self.remarks))
 
 
 def _written_edges(paths: Paths) -> list[Edge]:

@@ -5,9 +5,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from ..autodiff import ops
+from ..autodiff.collector import cached_property
 from ..autodiff.floats import Constant
 from .graph import DOTS, Graph, Vertex, below, factor_pairs, leaves_used_by
 from .names import input_label

@@ -75,7 +75,7 @@ def counted(count: float, noun: str) -> str:
 
 def printable(label: object) -> str:
     """The label on one line of bounded length. What no format can show is spelled as in Python: \\n."""
-    text = str(label)
+    text = label[:] if isinstance(label, str) else str(label)  # str() would suit a Text to stdout
     text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in _UNPRINTABLE else c for c in text)
 
