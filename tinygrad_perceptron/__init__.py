@@ -38,7 +38,7 @@ from .nn.optimizers import SGD, Adam
 from .nn.perceptron import Perceptron
 
 _LOADED_ON_FIRST_USE = {
-    "analytic_gradients": "check.analytic",
+    "analytic_gradients": "check.perceptron",
     "animate": "viz.animation",
     "assert_gradients": "check.gradcheck",
     "check_perceptron": "check.perceptron",
@@ -53,9 +53,8 @@ _LOADED_ON_FIRST_USE = {
 }
 
 if TYPE_CHECKING:
-    from .check.analytic import analytic_gradients
     from .check.gradcheck import assert_gradients, gradcheck
-    from .check.perceptron import check_perceptron
+    from .check.perceptron import analytic_gradients, check_perceptron
     from .compiler.cost import compile_cost
     from .compiler.jit import jit
     from .nn.fit import fit

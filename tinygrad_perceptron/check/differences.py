@@ -5,9 +5,12 @@ steps, cancel the curve by Richardson extrapolation, and stop where the steps be
 than rounding explains.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 MOST_ORDERS = 6  # further rounds of extrapolation gain less than the rounding error that they add
 PATIENCE = 4  # a ladder ends after this many rungs that are rough or bring no gain
@@ -106,7 +109,8 @@ def smallest_useful_step(curve: Curve, x: float) -> float:
     step, stride, limit = 4 * math.ulp(x or 2.0**-50), 2.0**8, 2.0**40 * max(abs(x), 1.0)
     here = curve(x)
     while step < limit and all(
-        abs(curve(x + side * stride * step).value - here.value) <= here.noise for side in (-1, 1)
+        abs(there.value - here.value) <= max(here.noise, there.noise)
+        for there in (curve(x - stride * step), curve(x + stride * step))
     ):
         step *= stride
     return step
@@ -115,3 +119,46 @@ def smallest_useful_step(curve: Curve, x: float) -> float:
 def _quotient(curve: Curve, start: float, end: float) -> Sample:
     a, b = curve(start), curve(end)
     return Sample((b.value - a.value) / (end - start), (a.noise + b.noise) / (end - start))
+
+
+def find_grain(curve: Curve, x: float, radius: float) -> Sample | None:
+    """A value near x and its true noise, if hidden rounding makes the curve a staircase.
+
+    One jump may be meant, so it takes a second one to make a staircase.
+    """
+    curve, gap = functools.cache(curve), max(radius / 2**20, 64 * math.ulp(x))
+    if first := _find_jump(curve, x - radius, x + radius):
+        place = first[0]
+        for start, end in ((place + gap, x + radius), (x - radius, place - gap)):
+            if second := start < end and _find_jump(curve, start, end):
+                return Sample(curve(second[0]).value, 2 * second[1])
+    return None
+
+
+@np.errstate(all="ignore")
+def _find_jump(curve: Curve, start: float, end: float) -> tuple[float, float] | None:
+    """Zoom in on the roughest half, again and again. A bend, a ripple or a corner fades; a jump stays."""
+    xs, sizes = np.linspace(start, end, 9).tolist(), []
+    finest = max(math.ulp(start), math.ulp(end))
+    while not sizes or xs[1] - xs[0] >= finest:
+        values, noises = np.transpose([curve(x) for x in xs])
+        roughness = np.nan_to_num(abs(np.diff(values, 4)) / 3, posinf=0.0)  # a jump of 1 gives up to 1
+        i = int(roughness.argmax())
+        if not roughness[i] > 2 * noises[i : i + 5].max():
+            return None
+        sizes.append(float(roughness[i]))
+        xs = [(xs[i + k // 2] + xs[i + (k + 1) // 2]) / 2 for k in range(9)]
+    if sizes[-1] > 1000 * min(sizes):  # a pole
+        return None
+    # Many small jumps add up to more than one of them, so take the greatest size that was slow to fade.
+    return xs[4], max(size for size, later in zip(sizes, sizes[3:] + sizes[-1:]) if size < 4 * later)
+
+
+@np.errstate(over="ignore")
+def narrow_type(numbers: list[float]) -> type[np.floating] | None:
+    """float16 or float32, if that is where these numbers come from. Round numbers fit any type."""
+    if any(float(f"{number:.7g}") != number for number in numbers):
+        for kind in (np.float16, np.float32):
+            if np.array(numbers, kind).tolist() == numbers:
+                return kind
+    return None

@@ -1,14 +1,16 @@
 """The result of a check, as data, as text and as HTML."""
 
 import html
+import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from ..autodiff.value import Value
 from .verdict import WORST_FIRST, Verdict, worst
 
-MOST_ROWS_SHOWN = 40
+MOST_ROWS_SHOWN, WORST_ROWS_SHOWN = 40, 10  # a longer table is summarised
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,18 @@ class Row:
     numeric: float | None = None
     error: float | None = None
 
+    def _rank(self) -> tuple[int, float]:
+        """The worst verdict first, and within it the widest gap between the row's slopes."""
+        slopes = [slope for slope in (self.backprop, self.claimed, self.numeric) if slope is not None]
+        gap = max(slopes) - min(slopes) if slopes else 0.0
+        return WORST_FIRST.index(self.verdict), -math.inf if any(map(math.isnan, slopes)) else -gap
+
 
 @dataclass(frozen=True)
 class Culprit:
-    """Where a mistake is: in an op's rule, in a cut graph, or in a factor of the claimed gradient."""
+    """Where a mistake is: in an op's rule or convention, a branch, a cut, or a factor of the claim."""
 
-    kind: Literal["op", "cut", "factor"]
+    kind: Literal["op", "convention", "branch", "cut", "factor"]
     message: str
     inputs: tuple[str, ...]  # the names of the rows that it accounts for
     op: str | None = None
@@ -79,15 +87,13 @@ class Report:
         )
 
     def _headline(self) -> str:
-        counts = Counter(row.verdict for row in self.rows)
-        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in WORST_FIRST if counts[verdict])
-        return f"Gradient check: {self.verdict}" + (f" ({tally})" if len(counts) > 1 else "")
+        is_mixed = any(row.verdict != self.verdict for row in self.rows)
+        return f"Gradient check: {self.verdict}" + (f" ({_tally(self.rows)})" if is_mixed else "")
 
     def _table(self) -> list[list[str]]:
         rows = list(self.rows)
         if len(rows) > MOST_ROWS_SHOWN:
-            rows.sort(key=lambda row: (WORST_FIRST.index(row.verdict), row.numeric is None))
-            del rows[MOST_ROWS_SHOWN:]
+            rows = sorted(rows, key=Row._rank)[:WORST_ROWS_SHOWN]
         columns = [
             ["input", *(row.name for row in rows)],
             ["backprop", *(_shown(row.backprop, ".10g") for row in rows)],
@@ -99,9 +105,20 @@ class Report:
         return [list(cells) for cells in zip(*(column for column in columns if any(column[1:])))]
 
     def _remarks(self) -> list[str]:
-        hidden = len(self.rows) - MOST_ROWS_SHOWN
-        more = [f"… and {hidden} more in .rows"] if hidden > 0 else []
-        return [*more, *map(str, self.culprits), *self.notes]
+        summary = []
+        if len(self.rows) > MOST_ROWS_SHOWN:
+            summary.append(f"These are the worst {WORST_ROWS_SHOWN} of the {len(self.rows)} in .rows.")
+            arrays: dict[str, list[Row]] = {}
+            for row in self.rows:
+                arrays.setdefault(row.name.partition("[")[0], []).append(row)
+            if 1 < len(arrays) <= MOST_ROWS_SHOWN:
+                summary += [f"{name}: {_tally(rows)}" for name, rows in arrays.items()]
+        return [*summary, *map(str, self.culprits), *self.notes]
+
+
+def _tally(rows: Sequence[Row]) -> str:
+    counts = Counter(row.verdict for row in rows)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in WORST_FIRST if counts[verdict])
 
 
 def listed(names: tuple[str, ...]) -> str:

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from .differences import MARGIN, Curve, Estimate, Sample, differentiate, smallest_useful_step
-from .noise import measured_noise
+from .differences import MARGIN, Curve, Estimate, Sample, differentiate, find_grain, smallest_useful_step
 
 Verdict: TypeAlias = Literal["pass", "fail", "kink", "undefined", "unsure"]
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "undefined", "kink", "unsure", "pass")
 
-# As parts of the gradient:
+# As parts of the gradient. A tolerance that the user gives replaces the first two.
 TOLERANCE = 0.9e-6  # a pass rules out an error of one in a million, with a little to spare
 FORGIVEN = 1e-7  # no fail below this, so that a claim may be rounded to eight digits
 GOAL = 1e-9  # the error bar to aim for
 
 UNDERFLOW = 1e-310  # a slope below this is 0
+COARSE = 1000  # a function whose grain is this many times its known noise has lost digits somewhere
 
 
 def worst(verdicts: list[Verdict]) -> Verdict:
@@ -30,9 +30,11 @@ class Probe:
 
     curve: Curve
     x: float
+    tolerance: float | None = None
     contributions: float = 0.0  # the size of the samples' shares in the slope, before they cancel
     has_graph: bool = False  # then the noise is a bound, and the graph will confirm a fail
-    hides_steps: bool = True  # plain floats and primitives round where no graph sees it
+    hides_steps: bool = True  # plain floats, primitives and cuts round where no graph sees it
+    grain: Sample | None = None  # what that rounding comes to, if it is coarse
     sharper_curve: Callable[[], Curve | None] = lambda: None  # costs more to make, and holds only close to x
 
     def __post_init__(self) -> None:
@@ -43,35 +45,47 @@ class Probe:
         own = abs(claim) if claim else abs(self.curve(self.x).value) / max(abs(self.x), 1.0)
         return max(own, self.contributions)
 
-    def judge(self, claim: float, estimate: Estimate) -> Verdict:
+    def measure(self, claim: float) -> Estimate:
+        """The slope. The claim decides how hard to look, and never what is seen."""
+        # A claim of 0 may come from a cut graph, so look much harder for a faint slope.
+        goal = min(GOAL, (self.tolerance or 1.0) / 100) * (1.0 if claim else 1e-4)
+        goal = goal * self.scale(claim) if math.isfinite(claim) else 0.0
+        for estimate in () if self.grain else self._short_ladders(goal):
+            if self._settles(claim, estimate):
+                return estimate
+        curve = self._with_hidden_noise(claim) if self.hides_steps else self.curve
+        return differentiate(curve, self.x, smallest_useful_step(curve, self.x), rungs=70, goal=goal)
+
+    def judge(self, claim: float, estimate: Estimate, precision: float = 0.0) -> Verdict:
+        """`precision` is that of the arithmetic behind the claim, if it is less than float64's."""
         if estimate.trouble or math.isinf(estimate.error):
             return estimate.trouble or "unsure"
         here, gap = self.curve(self.x), abs(claim - estimate.slope)
         blur = 0.0
-        if not self.has_graph and not is_sharp(estimate) and math.isfinite(claim):
+        if self.grain or precision:
+            blur = self._rounding_in_a_claim(estimate, max(precision, _precision(self.grain)))
+        elif not self.has_graph and not is_sharp(estimate) and math.isfinite(claim):
             # No clear slope was seen. The claimed one may lie under the rounding, or between two floats.
             blur = 1000 * (here.noise / max(abs(self.x), 1.0) + abs(claim) * math.ulp(self.x))
-        forgiven = FORGIVEN * (abs(estimate.slope) + GOAL * self.contributions)
+        forgiven = (self.tolerance or FORGIVEN) * abs(estimate.slope) + FORGIVEN * GOAL * self.contributions
         if not gap <= MARGIN * max(estimate.error, blur) + forgiven:  # a NaN claim fails too
             return "fail"
 
-        doubt = gap + estimate.error - UNDERFLOW
-        if doubt <= TOLERANCE * self.scale(claim):
+        if self.grain and not (claim or self.tolerance):  # on a stair, every slope looks like 0
+            return "unsure"
+        doubt, tolerance = gap + estimate.error - UNDERFLOW, self.tolerance or TOLERANCE
+        if doubt <= tolerance * max(self.scale(claim), abs(estimate.slope)):
             return "pass"
         nearby = self._slope_around_an_extremum(claim, estimate.step)
-        return "pass" if doubt <= TOLERANCE * nearby else "unsure"
+        return "pass" if doubt <= min(tolerance, TOLERANCE) * nearby else "unsure"
 
-    def measure(self, claim: float) -> Estimate:
-        """The slope. The claim decides how hard to look, and never what is seen."""
-        # A claim of 0 may come from a cut graph, so look much harder for a faint slope.
-        goal = GOAL * self.scale(claim) * (1.0 if claim else 1e-4) if math.isfinite(claim) else 0.0
-        for estimate in self._short_ladders(goal):
-            if self._settles(claim, estimate):
-                return estimate
-        estimate = self._whole_ladder(self.curve, goal)
-        if self.hides_steps and estimate.trouble != "undefined" and not self._settles(claim, estimate):
-            return self._allow_for_hidden_noise(claim, estimate, goal)
-        return estimate
+    def _rounding_in_a_claim(self, estimate: Estimate, precision: float) -> float:
+        """A formula rounds x, and terms that may be far larger than the slope that they add up to."""
+        left, here, right = (self.curve(self.x + side * estimate.step).value for side in (-1, 0, 1))
+        bend = abs(left - 2 * here + right) / estimate.step / estimate.step
+        bend = bend if math.isfinite(bend) else 0.0  # the step may have left the domain on one side
+        terms = abs(here) / max(abs(self.x), 1.0) + math.sqrt(abs(here) * bend) + self.contributions
+        return 4 * precision * (abs(estimate.slope) + terms + bend * abs(self.x))
 
     def _slope_around_an_extremum(self, claim: float, step: float) -> float:
         """Where the slope is 0 but for rounding, the slopes nearby give the scale."""
@@ -94,7 +108,9 @@ class Probe:
 
     def _settles(self, claim: float, estimate: Estimate) -> bool:
         verdict = self.judge(claim, estimate)
-        return verdict == "pass" or (verdict == "fail" and self.has_graph and is_sharp(estimate))
+        if verdict == "pass":
+            return not self.hides_steps or abs(estimate.slope) > estimate.error  # or else it may be a stair
+        return verdict == "fail" and not self.hides_steps and is_sharp(estimate)
 
     def _short_ladders(self, goal: float) -> Iterator[Estimate]:
         """Tries of six calls each. Most slopes need only the first."""
@@ -111,26 +127,28 @@ class Probe:
             _, exponent = math.frexp(min(max(wanted, 4 * math.ulp(self.x)), 1e300))
             yield differentiate(curve, self.x, 2.0**exponent, rungs=3)  # a power of 2 adds to x exactly
 
-    def _whole_ladder(self, curve: Curve, goal: float) -> Estimate:
-        return differentiate(curve, self.x, smallest_useful_step(curve, self.x), rungs=70, goal=goal)
+    def _with_hidden_noise(self, claim: float) -> Curve:
+        """The curve with the noise that the nearest jumps in it show."""
+        grain, radius = self.grain, 2**16 * smallest_useful_step(self.curve, self.x)
+        limit = max(radius, 1e-3 * abs(self.x or 1.0))
+        while not grain and radius <= limit:
+            grain, radius = find_grain(self.curve, self.x, radius), 2**8 * radius
+        # Most code rounds x in its first step.
+        noise = abs(claim) * math.ulp(self.x) / 2 if math.isfinite(claim) and not self.has_graph else 0.0
+        if grain and grain.noise > COARSE * (self.curve(self.x).noise + noise + math.ulp(grain.value)):
+            self.grain = grain
+        noise = max(noise, grain.noise if grain else 0.0)
 
-    def _allow_for_hidden_noise(self, claim: float, first: Estimate, goal: float) -> Estimate:
-        """Look again with the noise as measured. A fine ripple looks like noise too, so both looks count."""
-        before = self.judge(claim, first)
-        noise = measured_noise(self.curve, self.x)
-        if not self.has_graph and math.isfinite(claim):  # most code rounds x in its first step
-            noise = max(noise, abs(claim) * math.ulp(self.x) / 2)
-        if noise <= self.curve(self.x).noise:
-            return first
-        second = self._whole_ladder(lambda x: Sample(self.curve(x).value, self.curve(x).noise + noise), goal)
-        after = self.judge(claim, second)
-        # If rounding x and f explains the noise, then noise it is.
-        is_rounding = noise <= 100 * (self.curve(self.x).noise + abs(claim) * math.ulp(self.x))
-        looks_differ = (before == "fail") != (after == "fail") and math.isfinite(first.error)
-        if looks_differ and not is_rounding and (after == "fail" or is_sharp(first)):
-            # Neither look can be trusted over the other, so widen the error bar until it decides nothing.
-            return first._replace(error=max(first.error, abs(first.slope - claim)))
-        return second
+        def noisy(x: float) -> Sample:
+            sample = self.curve(x)
+            return Sample(sample.value, sample.noise + max(noise, _precision(self.grain) * abs(sample.value)))
+
+        return noisy
+
+
+def _precision(grain: Sample | None) -> float:
+    """The noise as a part of the value, up to float16's: close to a value of 0 the ratio means little."""
+    return grain.noise / max(abs(grain.value), 500 * grain.noise) if grain else 0.0
 
 
 def is_sharp(estimate: Estimate) -> bool:
