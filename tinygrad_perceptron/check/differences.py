@@ -151,7 +151,7 @@ def _find_jump(curve: Curve, start: float, end: float) -> tuple[float, float] | 
     if sizes[-1] > 1000 * min(sizes):  # a pole
         return None
     # Many small jumps add up to more than one of them, so take the greatest size that was slow to fade.
-    return xs[4], max(size for size, later in zip(sizes, sizes[3:] + sizes[-1:]) if size < 4 * later)
+    return xs[4], max(a for a, b in zip(sizes, sizes[3:] + sizes[-1:] * 3) if a < min(4 * b, 30 * sizes[-1]))
 
 
 @np.errstate(over="ignore")

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ..autodiff.backward import gradients
+import numpy as np
+
 from ..autodiff.errors import DomainError
 from ..autodiff.forms import flatten, rebuild
 from ..autodiff.functions import without_gradient
 from ..autodiff.transforms import grad
-from .report import Report, Row
+from .report import Report, Row, listed
 from .subject import Point, Subject, as_lists
 from .survey import Survey
-from .verdict import Verdict
 
 RANDOM = "unsure: f is random, or not deterministic for another reason. Seed its generator inside f."
 
@@ -74,43 +75,33 @@ def _check(
     f: Callable[[Any], Any], point: Point, analytic: Any, order: int, tolerance: float | None, thorough: bool
 ) -> Iterator[Report]:
     claims, size = None if analytic is None else _claims(analytic, point, order), len(point.names)
-    origin = Subject(f, point, floats_allowed=claims is not None and order == 1)
 
     def survey(subject: Subject, claims: list[float] | None) -> Report:
-        if cause := _why_undefined(subject):
-            return _unchecked(point, "undefined", f"undefined: {cause}.")
         if not subject.is_random():
             if subject is origin and subject.ignores_x():
                 raise ValueError("f ignores all of x, and 0 against 0 is no check: compute the result from x")
-            report = Survey(subject, origin, claims, tolerance).run(thorough=thorough)
+            report = Survey(subject, claims, tolerance).run(origin, thorough=thorough)
             if not subject.is_random():
                 return report
-        return _unchecked(point, "unsure", RANDOM)
+        return Report(tuple(Row(name, "unsure") for name in point.names), notes=(RANDOM,))
 
-    # Second derivatives are checked as the gradients of the first, so those must be right too.
-    yield survey(origin, claims if order == 1 else None)
-    for index, name in enumerate(point.names if order == 2 else ()):
-        slope = Subject(lambda x, i=index: flatten(grad(f)(x))[i], point, floats_allowed=False)  # type: ignore[misc]
-        report = survey(slope, claims and claims[index * size : (index + 1) * size])
-        name = name.partition(" at points[")[0]
-        yield replace(report, rows=tuple(replace(row, name=f"{name}, {row.name}") for row in report.rows))
-
-
-def _why_undefined(subject: Subject) -> str | None:
-    """The engine's own words, where it refuses the point."""
-    point = subject.point
-    if subject.root is not None and not subject.adjoints:
-        try:
-            with point.moved({}):
-                subject.f(rebuild(point.form, point.leaves))
-            gradients(subject.root)
-        except DomainError as error:
-            return str(error)
-    return None if math.isfinite(subject.here.value) else f"f is {subject.here.value} here"
+    try:
+        origin = Subject(f, point, floats_allowed=claims is not None and order == 1)
+        # Second derivatives are checked as the gradients of the first, so those must be right too.
+        yield survey(origin, claims if order == 1 else None)
+        for index, name in enumerate(point.names if order == 2 else ()):
+            slope = Subject(partial(_slope, f, index), point, floats_allowed=False)
+            report = survey(slope, claims and claims[index * size : (index + 1) * size])
+            rows = (
+                replace(row, name=f"{name.removesuffix(point.suffix)}, {row.name}") for row in report.rows
+            )
+            yield replace(report, rows=tuple(rows))
+    except DomainError as error:
+        yield Report(tuple(Row(name, "undefined") for name in point.names), notes=(f"undefined: {error}.",))
 
 
-def _unchecked(point: Point, verdict: Verdict, reason: str) -> Report:
-    return Report(tuple(Row(name, verdict) for name in point.names), notes=(reason,))
+def _slope(f: Callable[[Any], Any], index: int, x: Any) -> Any:
+    return flatten(grad(f)(x))[index]
 
 
 def _claims(analytic: Any, point: Point, order: int) -> list[float]:
@@ -122,29 +113,17 @@ def _claims(analytic: Any, point: Point, order: int) -> list[float]:
 
 
 def _in_order(claim: Any, form: Any, name: str) -> list[Any]:
-    """The claim's numbers in the order of the form's, whatever the order of a dict's keys."""
-    if isinstance(claim, Mapping) and isinstance(form, Mapping):
-        if claim.keys() != form.keys():
-            given, wanted = (", ".join(map(str, keys)) for keys in (claim, form))
-            raise ValueError(f"{name} has entries for {given}, but x has {wanted}")
+    """The claim's numbers in the order of the form's. A list may stand for a dict, and a column for a row."""
+    if isinstance(claim, Mapping):
+        if claim.keys() != (keys := form.keys() if isinstance(form, Mapping) else {"none": None}.keys()):
+            raise ValueError(f"{name} has entries for {listed([*claim])}, but x has {listed([*keys])}")
         return [n for key in form for n in _in_order(claim[key], form[key], f"{name}[{key!r}]")]
-    numbers, given, wanted = flatten(claim, name), _shape(claim), _shape(form)
-    if isinstance(form, Mapping):  # a list may stand for a dict, entry by entry or number by number
-        return _in_order(claim, list(form.values()) if given[:1] == wanted else flatten(form), name)
-    if given[:1] == wanted[:1] and len(wanted) == 1 and any(map(_shape, form)):  # its parts differ in shape
-        return [n for i, part in enumerate(form) for n in _in_order(claim[i], part, f"{name}[{i}]")]
-    same_axes = [size for size in given if size != 1] == [size for size in wanted if size != 1]
-    if isinstance(claim, Mapping) or not same_axes or len(numbers) != len(flatten(form)):
-        found = "is a dict" if isinstance(claim, Mapping) else f"has shape {given}"
-        raise ValueError(f"{name} {found}, but x calls for shape {wanted}")
+    numbers, form = flatten(claim, name), [*form.values()] if isinstance(form, Mapping) else form
+    given, wanted = (np.array(part, dtype=object).shape for part in (claim, form))
+    if math.prod(wanted) != len(flatten(form)):  # its parts differ in shape
+        if given[:1] == wanted[:1]:
+            return [n for i, part in enumerate(form) for n in _in_order(claim[i], part, f"{name}[{i}]")]
+        wanted = (len(flatten(form)),)
+    if len(numbers) != math.prod(wanted) or [n for n in given if n != 1] != [n for n in wanted if n != 1]:
+        raise ValueError(f"{name} has shape {given}, but x calls for shape {wanted}")
     return numbers
-
-
-def _shape(x: Any) -> tuple[int, ...]:
-    """The sizes of nested lists, as deep as their parts are alike."""
-    if not isinstance(x, list | Mapping):
-        return ()
-    shapes = (
-        {None if isinstance(part, Mapping) else _shape(part) for part in x} if isinstance(x, list) else ()
-    )
-    return (len(x), *((shapes.pop() or ()) if len(shapes) == 1 else ()))

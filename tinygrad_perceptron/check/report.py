@@ -37,7 +37,7 @@ class Culprit:
 
     kind: Literal["op", "convention", "branch", "cut", "factor"]
     message: str
-    inputs: tuple[str, ...]  # the names of the rows that it accounts for
+    inputs: tuple[str, ...] = ()  # the names of the rows that it accounts for
     op: str | None = None
     label: str | None = None
     operands: tuple[float, ...] = ()
@@ -121,8 +121,8 @@ def _tally(rows: Sequence[Row]) -> str:
     return ", ".join(f"{counts[verdict]} {verdict}" for verdict in WORST_FIRST if counts[verdict])
 
 
-def listed(names: tuple[str, ...]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+def listed(names: Sequence[object]) -> str:
+    return ", ".join(map(str, names[:4])) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def _shown(number: float | None, spec: str) -> str:

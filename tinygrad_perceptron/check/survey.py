@@ -7,12 +7,15 @@ import random
 import numpy as np
 from tqdm import tqdm
 
+from ..autodiff.primitive import Primitive
 from .culprit import explain_backprop, explain_claims
-from .differences import MARGIN, Estimate, differentiate, narrow_type
+from .differences import MARGIN, Estimate, Sample, differentiate, find_grain, narrow_type
+from .graph import samples
 from .report import Culprit, Report, Row
-from .subject import Subject
-from .verdict import GOAL, TOLERANCE, Verdict, worst
+from .subject import REACHES, Subject
+from .verdict import COARSE, GOAL, TOLERANCE, Probe, Verdict, worst
 
+LARGE = 2_000_000  # inputs × edges of the graph; above this, six values of f per input take too long
 ENOUGH_FAILURES = 3  # a large check stops after this many
 SIGNAL = 20 / TOLERANCE  # an input of a group moves f by this many times its noise, so that a millionth shows
 
@@ -23,26 +26,59 @@ REMARKS: dict[Verdict, str] = {
     "unsure": "unsure: rounding hides this slope, so a small error would not show. Is f saturated here, or"
     " the slope tiny beside f? Check at another point, or scale the inputs.",
 }
+LOW_RESOLUTION = "{}, so a small error would not show. Compute in float64, or give a tolerance, such as 1e-2."
 
 
 class Survey:
-    """`origin` is f itself, where the subject is one of its first derivatives."""
-
-    def __init__(
-        self, subject: Subject, origin: Subject, claims: list[float] | None, tolerance: float | None
-    ) -> None:
-        self.subject, self.origin, self.claims, self.tolerance = subject, origin, claims, tolerance
-        self.expected = claims if claims and subject.root is None else subject.backprop
-        self.probes = subject.probes(self.expected, tolerance)
-        self.claim_type = claims and (narrow_type(claims) or narrow_type(subject.point.numbers))
+    def __init__(self, subject: Subject, claims: list[float] | None, tolerance: float | None) -> None:
+        self.subject, self.claims, self.tolerance = subject, claims, tolerance
+        point, graph = subject.point, subject.graph
+        # Where a gradient's terms cancel down to rounding error, as in x / x, it is 0.
+        sizes = graph.backward({subject.root: 1.0}, graph.layers)[1]
+        slopes = map(subject.adjoints.__getitem__, point.leaves)  # the leaves have the first slots
+        self.backprop = [0.0 if abs(g) < 4 * math.ulp(1.0) * size else g for g, size in zip(slopes, sizes)]
+        self.expected = claims if claims and not subject.has_graph else self.backprop
+        self.claim_type = claims and (narrow_type(claims) or narrow_type(point.numbers))
         self.precision = float(np.finfo(self.claim_type).eps) if self.claim_type else 0.0
+        self.is_large = len(point.leaves) * graph.size > LARGE
+        self.probes = self._probes()
         self.estimates: dict[int, Estimate] = {}
         self.passed_together: set[int] = set()
 
-    def run(self, *, thorough: bool) -> Report:
-        self._measure(self.subject.is_large and not thorough and (self.tolerance or 1.0) >= TOLERANCE)
-        culprits = self._explain()
+    def run(self, origin: Subject, *, thorough: bool) -> Report:
+        """`origin` is f itself, where the subject is one of its first derivatives."""
+        self._measure(self.is_large and not thorough and (self.tolerance or 1.0) >= TOLERANCE)
+        culprits = self._explain(origin)
         return Report(tuple(map(self._row, range(len(self.probes)))), tuple(culprits), tuple(self._notes()))
+
+    def _probes(self) -> list[Probe]:
+        subject, graph = self.subject, self.subject.graph
+        sizes = graph.contributions(subject.adjoints, samples(subject.root)).tolist()
+        is_whole = subject.reach >= REACHES[-1 if self.is_large else 0]
+        hides_steps = not is_whole or any(isinstance(layer.op, Primitive) for layer in graph.layers)
+        facts = self.tolerance, subject.has_graph, hides_steps, self._grain() if hides_steps else None
+
+        def probe(index: int, x: float) -> Probe:
+            sharper = functools.partial(subject.change_by_terms, index)
+            return Probe(lambda data: subject.sample({index: data}), x, *facts, sizes[index], sharper)
+
+        return [probe(index, x) for index, x in enumerate(subject.point.numbers)]
+
+    def _grain(self) -> Sample | None:
+        """Coarse rounding anywhere in f. Short steps would see only the parts of f that have none."""
+        point = self.subject.point
+
+        def curve(direction: dict[int, float], position: float) -> Sample:
+            changes = point.along(direction, position - 1)
+            from_x = math.hypot(*(self.expected[i] * math.ulp(x) for i, x in changes.items()))
+            sample = self.subject.sample(changes)
+            return Sample(sample.value, COARSE * (sample.noise + from_x))
+
+        # A tiny x may be added to something of ordinary size.
+        for least_unit, radius in ((0.0, 2**-10), (1.0, 2**-10), (1.0, 2**-4)):
+            if grain := find_grain(functools.partial(curve, point.direction(least_unit)), 1.0, radius):
+                return grain
+        return None
 
     def _measure(self, in_groups: bool) -> None:
         """Clear whole groups of inputs where that works, and split the groups where it does not."""
@@ -78,60 +114,56 @@ class Survey:
         subject, steps, smallest_share = self.subject, {}, math.inf
         for index in group:
             probe = self.probes[index]
-            scale = probe.scale(subject.backprop[index])
+            scale = probe.scale(self.backprop[index])
             if probe.grain or not 0 < scale < math.inf:
                 return False
             step = source.choice((-1, 1)) * source.uniform(0.5, 1) * SIGNAL * subject.here.noise / scale
-            if not subject.backprop[index]:  # a cut may hide here, and only a longer step shows a faint one
+            if not self.backprop[index]:  # a cut may hide here, and only a longer step shows a faint one
                 step *= 100
             steps[index] = (probe.x + step) - probe.x  # the step that the float really takes
             smallest_share = min(smallest_share, scale * abs(steps[index]))
+        if subject.point.distance(subject.point.along(steps, 4.0)) > REACHES[0]:
+            return False
 
-        curve = functools.cache(lambda distance: subject.sample(subject.along(steps, distance)))
+        curve = functools.cache(lambda distance: subject.sample(subject.point.along(steps, distance)))
         estimate = differentiate(curve, 0.0, step=1.0, rungs=3)
-        gap = abs(sum(subject.backprop[index] * step for index, step in steps.items()) - estimate.slope)
+        gap = abs(sum(self.backprop[index] * step for index, step in steps.items()) - estimate.slope)
         return gap <= MARGIN * estimate.error and gap + estimate.error <= TOLERANCE * smallest_share
 
     def _split(self, group: list[int]) -> list[list[int]]:
         """Faint slopes need long steps, which run into kinks. So part the faint from the strong."""
-        scales = {i: self.probes[i].scale(self.subject.backprop[i]) for i in group}
-        group = sorted(group, key=scales.__getitem__)
-        faintest, strongest = scales[group[0]], scales[group[-1]]
-        n_faint = sum(scale < math.sqrt(faintest * strongest) for scale in scales.values())
-        cut = n_faint if strongest > 1000 * faintest and 0 < n_faint < len(group) else len(group) // 2
-        return [group[:cut], group[cut:]]
+        group = sorted(group, key=lambda index: self.probes[index].scale(self.backprop[index]))
+        return [group[: len(group) // 2], group[len(group) // 2 :]]
 
     def _verdict(self, index: int) -> Verdict:
         if index not in self.estimates:
             return "pass" if index in self.passed_together else "unsure"
-        probe, estimate = self.probes[index], self.estimates[index]
-        verdicts = [] if self.subject.root is None else [probe.judge(self.subject.backprop[index], estimate)]
+        slopes = [(self.backprop[index], 0.0)] if self.subject.has_graph else []
+        slopes += [(self.claims[index], self.precision)] if self.claims else []
         return worst(
-            [*verdicts, probe.judge(self.claims[index], estimate, self.precision)]
-            if self.claims
-            else verdicts
+            [self.probes[index].judge(g, self.estimates[index], precision) for g, precision in slopes]
         )
 
     def _failures(self, slopes: list[float], precision: float = 0.0) -> dict[int, Estimate]:
         measured = sorted(self.estimates.items())
         return {i: e for i, e in measured if self.probes[i].judge(slopes[i], e, precision) == "fail"}
 
-    def _explain(self) -> list[Culprit]:
+    def _explain(self, origin: Subject) -> list[Culprit]:
         culprits: list[Culprit] = []
-        if self.subject.root is not None and (failures := self._failures(self.subject.backprop)):
-            culprits, unexplained = explain_backprop(self.subject, self.origin, failures)
+        if self.subject.has_graph and (failures := self._failures(self.backprop)):
+            culprits = explain_backprop(self.subject, origin, failures)
             # With right ops and a whole graph, only rounding or a missing slope is left. Accuse nobody.
-            for index in unexplained:
-                gap = abs(self.subject.backprop[index] - failures[index].slope)
-                widened = failures[index]._replace(error=gap)
-                self.estimates[index] = widened if math.isfinite(gap) else Estimate(trouble="undefined")
+            for index, estimate in failures.items():
+                gap = abs(self.backprop[index] - estimate.slope)
+                undefined = Estimate(trouble="undefined")
+                self.estimates[index] = estimate._replace(error=gap) if math.isfinite(gap) else undefined
         if self.claims and (failures := self._failures(self.claims, self.precision)):
             culprits += explain_claims(self.subject, self.claims, failures, self.tolerance or 1e-12)
         return culprits
 
     def _row(self, index: int) -> Row:
         subject, estimate = self.subject, self.estimates.get(index, Estimate())
-        backprop = None if subject.root is None else subject.adjoints.get(subject.point.leaves[index], 0.0)
+        backprop = subject.adjoints[subject.point.leaves[index]] if subject.has_graph else None
         claimed = self.claims[index] if self.claims else None
         measured = () if math.isinf(estimate.error) else (estimate.slope, estimate.error)
         return Row(subject.point.names[index], self._verdict(index), backprop, claimed, *measured)
@@ -139,18 +171,15 @@ class Survey:
     def _notes(self) -> list[str]:
         verdicts, remarks = set(map(self._verdict, self.estimates)), dict(REMARKS)
         remarks["undefined"] += self.subject.last_error
-        way_out = "so a small error would not show. Compute in float64, or give a tolerance, such as 1e-2."
-        if (grain := next((probe.grain for probe in self.probes if probe.grain), None)) and verdicts != {
-            "pass"
-        }:
+        if grain := next((probe.grain for probe in self.probes if probe.grain), None):
             kind = narrow_type([grain.value, self.subject.here.value])
-            whose = f"{kind.__name__}'s" if kind else "a coarse"
-            remarks["unsure"] = (
-                f"f has {whose} resolution: it moves in jumps of {grain.noise / 2:.0e}, {way_out}"
-            )
-            verdicts.add("unsure")
+            whose = f"{kind.__name__}'s" if kind else "a low"
+            cause = f"f has {whose} resolution: it moves in jumps of about {grain.noise / 2:.0e}"
+            remarks["unsure"] = remarks["fail"] = LOW_RESOLUTION.format(cause)
         elif self.claim_type:
-            remarks["unsure"] = f"unsure: the claim has {self.claim_type.__name__}'s resolution, {way_out}"
+            remarks["unsure"] = LOW_RESOLUTION.format(
+                f"The claim has {self.claim_type.__name__}'s resolution"
+            )
         notes = [remark for verdict, remark in remarks.items() if verdict in verdicts]
         if self.passed_together:
             notes.append(f"{len(self.passed_together)} inputs passed together, along random directions.")

@@ -31,10 +31,10 @@ class Probe:
     curve: Curve
     x: float
     tolerance: float | None = None
-    contributions: float = 0.0  # the size of the samples' shares in the slope, before they cancel
     has_graph: bool = False  # then the noise is a bound, and the graph will confirm a fail
     hides_steps: bool = True  # plain floats, primitives and cuts round where no graph sees it
     grain: Sample | None = None  # what that rounding comes to, if it is coarse
+    contributions: float = 0.0  # the size of the samples' shares in the slope, before they cancel
     sharper_curve: Callable[[], Curve | None] = lambda: None  # costs more to make, and holds only close to x
 
     def __post_init__(self) -> None:
