@@ -81,7 +81,7 @@ def _check(
             if subject is origin and subject.ignores_x():
                 raise ValueError("f ignores all of x, and 0 against 0 is no check: compute the result from x")
             report = Survey(subject, claims, tolerance).run(origin, thorough=thorough)
-            if not subject.is_random():
+            if report or not subject.is_random():  # a late change in f may be the cause
                 return report
         return Report(tuple(Row(name, "unsure") for name in point.names), notes=(RANDOM,))
 

@@ -20,6 +20,7 @@ ON_ARRAYS: dict[Op, Callable[[Any], Any]] = {
     ops.ADD: lambda x: x[0] + x[1],
     ops.SUB: lambda x: x[0] - x[1],
     ops.SQUARE: lambda x: x[0] * x[0],
+    ops.TOTAL: lambda x: x.sum(axis=0),
     ops.DOT: lambda x: np.einsum("ij,ij->j", *np.split(x, 2)),
     ops.relu: lambda x: np.maximum(x[0], 0.0),
     ops.sigmoid: lambda x: 1 / (1 + np.exp(-x[0])),

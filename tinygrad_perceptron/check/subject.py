@@ -90,6 +90,7 @@ def as_lists(x: Any) -> Any:
 class Subject:
     """f at a point. If it works on plain floats only, it has no graph, and its root is a leaf."""
 
+    @collector_paused()
     def __init__(self, f: Callable[[Any], Any], point: Point, *, floats_allowed: bool) -> None:
         self.f, self.point, self.has_graph, self.last_error = f, point, True, ""
         try:
@@ -174,7 +175,7 @@ class Subject:
         )
         before = [-weight * term.data for term, weight in weights.items()]
 
-        @functools.cache
+        @collector_paused()
         def called(data: float) -> float:
             result = self.nearby({index: data})
             with self.point.moved({index: data}):

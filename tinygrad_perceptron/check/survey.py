@@ -39,7 +39,6 @@ class Survey:
         self.backprop = [0.0 if abs(g) < 4 * math.ulp(1.0) * size else g for g, size in zip(slopes, sizes)]
         self.expected = claims if claims and not subject.has_graph else self.backprop
         self.claim_type = claims and (narrow_type(claims) or narrow_type(point.numbers))
-        self.precision = float(np.finfo(self.claim_type).eps) if self.claim_type else 0.0
         self.is_large = len(point.leaves) * graph.size > LARGE
         self.probes = self._probes()
         self.estimates: dict[int, Estimate] = {}
@@ -56,7 +55,16 @@ class Survey:
         sizes = graph.contributions(subject.adjoints, samples(subject.root)).tolist()
         is_whole = subject.reach >= REACHES[-1 if self.is_large else 0]
         hides_steps = not is_whole or any(isinstance(layer.op, Primitive) for layer in graph.layers)
-        facts = self.tolerance, subject.has_graph, hides_steps, self._grain() if hides_steps else None
+        rounding = 0.0, 0.0
+        if self.claims and self.claim_type:
+            rounding = float(np.finfo(self.claim_type).eps), max(map(abs, self.claims))
+        facts = (
+            self.tolerance,
+            subject.has_graph,
+            hides_steps,
+            self._grain() if hides_steps else None,
+            rounding,
+        )
 
         def probe(index: int, x: float) -> Probe:
             sharper = functools.partial(subject.change_by_terms, index)
@@ -132,21 +140,19 @@ class Survey:
 
     def _split(self, group: list[int]) -> list[list[int]]:
         """Faint slopes need long steps, which run into kinks. So part the faint from the strong."""
-        group = sorted(group, key=lambda index: self.probes[index].scale(self.backprop[index]))
-        return [group[: len(group) // 2], group[len(group) // 2 :]]
+        scales, order = zip(*sorted((self.probes[i].scale(self.backprop[i]), i) for i in group))
+        cut = sum(scale < math.sqrt(scales[0] * scales[-1]) for scale in scales[:-1]) or len(group) // 2
+        return [list(order[:cut]), list(order[cut:])]
 
     def _verdict(self, index: int) -> Verdict:
         if index not in self.estimates:
             return "pass" if index in self.passed_together else "unsure"
-        slopes = [(self.backprop[index], 0.0)] if self.subject.has_graph else []
-        slopes += [(self.claims[index], self.precision)] if self.claims else []
-        return worst(
-            [self.probes[index].judge(g, self.estimates[index], precision) for g, precision in slopes]
-        )
+        gradients = self.expected, self.claims or self.expected
+        return worst([self.probes[index].judge(slopes[index], self.estimates[index]) for slopes in gradients])
 
-    def _failures(self, slopes: list[float], precision: float = 0.0) -> dict[int, Estimate]:
+    def _failures(self, slopes: list[float]) -> dict[int, Estimate]:
         measured = sorted(self.estimates.items())
-        return {i: e for i, e in measured if self.probes[i].judge(slopes[i], e, precision) == "fail"}
+        return {i: e for i, e in measured if self.probes[i].judge(slopes[i], e) == "fail"}
 
     def _explain(self, origin: Subject) -> list[Culprit]:
         culprits: list[Culprit] = []
@@ -157,7 +163,7 @@ class Survey:
                 gap = abs(self.backprop[index] - estimate.slope)
                 undefined = Estimate(trouble="undefined")
                 self.estimates[index] = estimate._replace(error=gap) if math.isfinite(gap) else undefined
-        if self.claims and (failures := self._failures(self.claims, self.precision)):
+        if self.claims and (failures := self._failures(self.claims)):
             culprits += explain_claims(self.subject, self.claims, failures, self.tolerance or 1e-12)
         return culprits
 

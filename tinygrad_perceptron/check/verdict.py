@@ -34,15 +34,16 @@ class Probe:
     has_graph: bool = False  # then the noise is a bound, and the graph will confirm a fail
     hides_steps: bool = True  # plain floats, primitives and cuts round where no graph sees it
     grain: Sample | None = None  # what that rounding comes to, if it is coarse
+    claim_rounding: tuple[float, float] = (0.0, 0.0)  # a float32 claim's epsilon, and its largest slope
     contributions: float = 0.0  # the size of the samples' shares in the slope, before they cancel
     sharper_curve: Callable[[], Curve | None] = lambda: None  # costs more to make, and holds only close to x
 
     def __post_init__(self) -> None:
-        self.curve = functools.cache(self.curve)
+        self.curve, self.unit = functools.cache(self.curve), max(abs(self.x), 1.0)
 
     def scale(self, claim: float) -> float:
         """What the millionth is a millionth of. For a claim of 0, that is f's size per unit of x."""
-        own = abs(claim) if claim else abs(self.curve(self.x).value) / max(abs(self.x), 1.0)
+        own = abs(claim) if claim else abs(self.curve(self.x).value) / self.unit
         return max(own, self.contributions)
 
     def measure(self, claim: float) -> Estimate:
@@ -54,19 +55,22 @@ class Probe:
             if self._settles(claim, estimate):
                 return estimate
         curve = self._with_hidden_noise(claim) if self.hides_steps else self.curve
-        return differentiate(curve, self.x, smallest_useful_step(curve, self.x), rungs=70, goal=goal)
+        step, rungs = smallest_useful_step(curve, self.x), 70
+        if self.grain:  # coarse values would let the ladder climb past a bend without noticing it
+            step = min(step, self.unit / 64)
+            rungs = int(math.log2(self.unit / 2 / step))
+        return differentiate(curve, self.x, step, rungs, goal)
 
-    def judge(self, claim: float, estimate: Estimate, precision: float = 0.0) -> Verdict:
-        """`precision` is that of the arithmetic behind the claim, if it is less than float64's."""
+    def judge(self, claim: float, estimate: Estimate) -> Verdict:
         if estimate.trouble or math.isinf(estimate.error):
             return estimate.trouble or "unsure"
         here, gap = self.curve(self.x), abs(claim - estimate.slope)
         blur = 0.0
-        if self.grain or precision:
-            blur = self._rounding_in_a_claim(estimate, max(precision, _precision(self.grain)))
+        if self.grain or self.claim_rounding[0]:
+            blur = self._rounding_in_a_claim(estimate)
         elif not self.has_graph and not is_sharp(estimate) and math.isfinite(claim):
             # No clear slope was seen. The claimed one may lie under the rounding, or between two floats.
-            blur = 1000 * (here.noise / max(abs(self.x), 1.0) + abs(claim) * math.ulp(self.x))
+            blur = 1000 * (here.noise / self.unit + abs(claim) * math.ulp(self.x))
         forgiven = (self.tolerance or FORGIVEN) * abs(estimate.slope) + FORGIVEN * GOAL * self.contributions
         if not gap <= MARGIN * max(estimate.error, blur) + forgiven:  # a NaN claim fails too
             return "fail"
@@ -79,13 +83,15 @@ class Probe:
         nearby = self._slope_around_an_extremum(claim, estimate.step)
         return "pass" if doubt <= min(tolerance, TOLERANCE) * nearby else "unsure"
 
-    def _rounding_in_a_claim(self, estimate: Estimate, precision: float) -> float:
+    def _rounding_in_a_claim(self, estimate: Estimate) -> float:
         """A formula rounds x, and terms that may be far larger than the slope that they add up to."""
         left, here, right = (self.curve(self.x + side * estimate.step).value for side in (-1, 0, 1))
         bend = abs(left - 2 * here + right) / estimate.step / estimate.step
         bend = bend if math.isfinite(bend) else 0.0  # the step may have left the domain on one side
-        terms = abs(here) / max(abs(self.x), 1.0) + math.sqrt(abs(here) * bend) + self.contributions
-        return 4 * precision * (abs(estimate.slope) + terms + bend * abs(self.x))
+        terms = abs(here) / self.unit + math.sqrt(abs(here) * bend) + self.contributions
+        precision, largest = self.claim_rounding
+        terms += largest + abs(estimate.slope) + bend * abs(self.x)
+        return 4 * max(precision, _precision(self.grain)) * terms
 
     def _slope_around_an_extremum(self, claim: float, step: float) -> float:
         """Where the slope is 0 but for rounding, the slopes nearby give the scale."""
@@ -114,7 +120,7 @@ class Probe:
 
     def _short_ladders(self, goal: float) -> Iterator[Estimate]:
         """Tries of six calls each. Most slopes need only the first."""
-        step_stays_near = not goal or self.curve(self.x).noise <= goal * max(abs(self.x), 1.0)
+        step_stays_near = not goal or self.curve(self.x).noise <= goal * self.unit
         if step_stays_near:
             yield from self._three_rungs(self.curve, goal)
         if sharper := self.sharper_curve():
@@ -122,17 +128,18 @@ class Probe:
 
     def _three_rungs(self, curve: Curve, goal: float) -> Iterator[Estimate]:
         """At the least step that can reach the goal, then at a shorter one that may stay clear of a kink."""
-        step = curve(self.x).noise / goal if goal else 1e-3 * max(abs(self.x), 1.0)
-        for wanted in (step, step / 100):
+        step = curve(self.x).noise / goal if goal else 1e-3 * self.unit
+        near = 1e-3 * self.unit  # values are cheaper this close, and often good enough
+        for wanted in dict.fromkeys([min(step, near), step, step / 100]):
             _, exponent = math.frexp(min(max(wanted, 4 * math.ulp(self.x)), 1e300))
             yield differentiate(curve, self.x, 2.0**exponent, rungs=3)  # a power of 2 adds to x exactly
 
     def _with_hidden_noise(self, claim: float) -> Curve:
         """The curve with the noise that the nearest jumps in it show."""
-        grain, radius = self.grain, 2**16 * smallest_useful_step(self.curve, self.x)
-        limit = max(radius, 1e-3 * abs(self.x or 1.0))
+        grain, radius = self.grain, 2**8 * smallest_useful_step(self.curve, self.x)
+        limit = max(2**8 * radius, 1e-3 * abs(self.x or 1.0))
         while not grain and radius <= limit:
-            grain, radius = find_grain(self.curve, self.x, radius), 2**8 * radius
+            grain, radius = find_grain(self.curve, self.x, radius), 16 * radius
         # Most code rounds x in its first step.
         noise = abs(claim) * math.ulp(self.x) / 2 if math.isfinite(claim) and not self.has_graph else 0.0
         if grain and grain.noise > COARSE * (self.curve(self.x).noise + noise + math.ulp(grain.value)):
