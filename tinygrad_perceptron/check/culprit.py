@@ -4,6 +4,7 @@ Each search yields suspicions, with the inputs that they would account for. The 
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,7 +19,7 @@ from ..autodiff.value import Value
 from .differences import MARGIN, Estimate, Sample
 from .graph import rounding, samples
 from .report import Culprit, listed
-from .subject import Subject
+from .subject import REACHES, Subject
 from .verdict import Probe, Verdict
 
 Failures: TypeAlias = dict[int, Estimate]
@@ -31,7 +32,7 @@ CUT = (
     " a new Value made from a number, or a choice between plain numbers."
 )
 BRANCH = (
-    " takes one branch at this point and another right next to it, and backprop sees only the first."
+    "Along {}, f's `<>` takes one branch here and another right next to it, and backprop sees only the first."
     " Give that branch the derivatives of f, as the first terms of its Taylor series do."
 )
 
@@ -44,7 +45,7 @@ def explain_backprop(subject: Subject, origin: Subject, pending: Failures) -> li
 
 def explain_claims(subject: Subject, claims: list[float], failures: Failures, slack: float) -> list[Culprit]:
     """Work out what each mistake would give, and name the first that matches to within the error bar."""
-    pending = {i: e for i, e in failures.items() if e.error < 1e-3 * abs(e.slope)}
+    pending = {i: e for i, e in failures.items() if e.error < 1e-2 * abs(e.slope)}
     margins = {i: MARGIN * e.error / abs(e.slope) + slack for i, e in pending.items()}
 
     def suspicions() -> Suspicions:
@@ -72,19 +73,29 @@ def _name(suspicions: Suspicions, subject: Subject, pending: Failures) -> list[C
 
 def _cuts(subject: Subject, pending: Failures) -> Suspicions:
     """A whole graph, given another input, computes what f computes from that input."""
-    causes = defaultdict(list)
+    causes, here = defaultdict(list), _path(subject.root)
     for index, estimate in pending.items():
-        moves = [subject.point.along({index: estimate.step}, side) for side in (-1, 1)]
-        if move := next((move for move in moves if not subject.graph_holds(move)), None):
-            here, there = topological_order(subject.root), topological_order(subject.nearby(move))
-            tests = [[node.inputs[0] for node in graph if node.rule is ops.where] for graph in (here, there)]
-            if tests[0] != tests[1]:
-                causes[Culprit("branch", "Along {}, where" + BRANCH, op="where")].append(index)
-            elif [node.op for node in here] != [node.op for node in there]:
-                causes[Culprit("branch", "Along {}, an if, max or min" + BRANCH)].append(index)
-            else:
-                causes[Culprit("cut", CUT)].append(index)
+        far, near = (
+            [subject.point.along({index: step}, side) for side in (-1, 1)]
+            for step in (
+                estimate.step,
+                min(estimate.step, REACHES[-1] * max(abs(subject.point.numbers[index]), 1)),
+            )
+        )
+        if all(map(subject.graph_holds, far)):
+            continue
+        if all(_path(subject.nearby(move)) == here for move in far):
+            causes[Culprit("cut", CUT)].append(index)
+        elif other := next((path for move in near if (path := _path(subject.nearby(move))) != here), None):
+            chooser = "where" if other[0] != here[0] else "if"
+            causes[Culprit("branch", BRANCH.replace("<>", chooser), op=chooser)].append(index)
     yield from causes.items()
+
+
+def _path(root: Value) -> tuple[list[float], list[str | None]]:
+    """Which branches f took: the test of each where, and the ops."""
+    order = topological_order(root)
+    return [node.inputs[0] for node in order if node.rule is ops.where], [node.op for node in order]
 
 
 def _wrong_rules(subject: Subject, pending: Failures) -> Suspicions:
@@ -125,7 +136,7 @@ def _ops_that_get(
     )
     for node in graph.order:
         for position, operand in enumerate(node.operands):
-            if isinstance(operand, Value) and operand in affected:
+            if isinstance(operand, Value) and operand in affected and math.isfinite(operand.data):
                 uses[node.rule, position].append((node, position))
 
     # Take the rules in turns: a wrong one usually shows at its first use.

@@ -113,6 +113,9 @@ def smallest_useful_step(curve: Curve, x: float) -> float:
         for there in (curve(x - stride * step), curve(x + stride * step))
     ):
         step *= stride
+    # A short flat stretch may be a guard around a 0/0, and says nothing of the slope beyond it.
+    while step < limit / 2**50 and curve(x - step).value == here.value == curve(x + step).value:
+        step *= 2
     return step
 
 

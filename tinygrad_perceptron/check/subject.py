@@ -22,7 +22,7 @@ from ..compiler.watch import Watch
 from .differences import Curve, Sample
 from .graph import Graph, as_sum, rounding_shares
 
-REACHES = (1e-2, 1e-5, 1e-8)  # how far from x to try the graph against f, in units of max(|x|, 1)
+REACHES = (1e-2, 1e-6)  # how far from x to try the graph against f, in units of max(|x|, 1)
 
 
 class Point:
@@ -95,6 +95,8 @@ class Subject:
         self.f, self.point, self.has_graph, self.last_error = f, point, True, ""
         try:
             self.root = self._call({})
+            if floats_allowed and not self.root.rule:  # a constant branch may not have touched x yet
+                self._call(point.along(point.direction(1.0), REACHES[0]))
         except Exception as error:
             if isinstance(error, DomainError) or not floats_allowed:
                 if isinstance(error, TypeError) and "Value" in str(error):
@@ -103,6 +105,8 @@ class Subject:
             self.has_graph = False  # if the error has another cause, this call raises it again
             self.root = self._call({})
 
+        if not (self.root.rule or math.isfinite(self.root.data)):
+            raise DomainError(f"f is {self.root.data} here")
         self.adjoints = dict.fromkeys(point.leaves, 0.0) | gradients(self.root)
         self.graph, self.shares = Graph(list(self.adjoints)), np.array(rounding_shares(self.adjoints))
         self.here = Sample(self.root.data, math.hypot(*self.shares) or math.ulp(self.root.data))
@@ -114,7 +118,7 @@ class Subject:
         generators: list[Any] = [random.random.__self__, np.random.rand.__self__]  # type: ignore[attr-defined]
         with suppress(TraceError):
             generators += [g for g in Watch(self.f).generators.values() if type(g) is not random.SystemRandom]
-        torch, deadline = sys.modules.get("torch"), time.perf_counter() + 0.005
+        torch, deadline = sys.modules.get("torch"), time.thread_time() + 0.01
 
         def state() -> bytes:
             return pickle.dumps((generators, torch and torch.get_rng_state().numpy()))
@@ -124,7 +128,7 @@ class Subject:
             again = self._call({})
             if again is self.root and again.rule is not None:
                 raise ValueError("f returned a graph that was built earlier: it must compute its result anew")
-            if again.data != self.here.value or time.perf_counter() > deadline:
+            if again.data != self.here.value or time.thread_time() > deadline:
                 break
         return again.data != self.here.value or state() != before
 
@@ -142,7 +146,7 @@ class Subject:
     def reach(self) -> float:
         """How far from x the graph is seen to compute what f computes. A cut or a branch ends that."""
         direction = self.point.direction(1.0)
-        for reach in REACHES if self.has_graph else ():
+        for reach in REACHES[: 1 + self.is_wide] if self.has_graph else ():
             if all(self.graph_holds(self.point.along(direction, side * reach)) for side in (-1, 1)):
                 return reach
         return 0.0

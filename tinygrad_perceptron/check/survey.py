@@ -53,8 +53,7 @@ class Survey:
     def _probes(self) -> list[Probe]:
         subject, graph = self.subject, self.subject.graph
         sizes = graph.contributions(subject.adjoints, samples(subject.root)).tolist()
-        is_whole = subject.reach >= REACHES[-1 if self.is_large else 0]
-        hides_steps = not is_whole or any(isinstance(layer.op, Primitive) for layer in graph.layers)
+        hides_steps = not subject.reach or any(isinstance(layer.op, Primitive) for layer in graph.layers)
         rounding = 0.0, 0.0
         if self.claims and self.claim_type:
             rounding = float(np.finfo(self.claim_type).eps), max(map(abs, self.claims))

@@ -70,7 +70,8 @@ class Probe:
             blur = self._rounding_in_a_claim(estimate)
         elif not self.has_graph and not is_sharp(estimate) and math.isfinite(claim):
             # No clear slope was seen. The claimed one may lie under the rounding, or between two floats.
-            blur = 1000 * (here.noise / self.unit + abs(claim) * math.ulp(self.x))
+            hidden = 1000 * here.noise if estimate.slope else 1e-3 * max(abs(here.value), 1.0)  # on a stair
+            blur = hidden / self.unit + 1000 * abs(claim) * math.ulp(self.x)
         forgiven = (self.tolerance or FORGIVEN) * abs(estimate.slope) + FORGIVEN * GOAL * self.contributions
         if not gap <= MARGIN * max(estimate.error, blur) + forgiven:  # a NaN claim fails too
             return "fail"
@@ -137,14 +138,16 @@ class Probe:
     def _with_hidden_noise(self, claim: float) -> Curve:
         """The curve with the noise that the nearest jumps in it show."""
         grain, radius = self.grain, 2**8 * smallest_useful_step(self.curve, self.x)
-        limit = max(2**8 * radius, 1e-3 * abs(self.x or 1.0))
-        while not grain and radius <= limit:
+        here, beside = self.curve(self.x), [self.curve(self.x + side * radius / 2**8) for side in (-1, 1)]
+        is_flat = any(sample.value == here.value for sample in beside)  # then the next stair may be far off
+        limit = max(2**8 * radius, 64 * self.unit if is_flat else 1e-3 * abs(self.x or 1.0))
+        while not grain and radius <= min(limit, 1e300):
             grain, radius = find_grain(self.curve, self.x, radius), 16 * radius
         # Most code rounds x in its first step.
         noise = abs(claim) * math.ulp(self.x) / 2 if math.isfinite(claim) and not self.has_graph else 0.0
-        if grain and grain.noise > COARSE * (self.curve(self.x).noise + noise + math.ulp(grain.value)):
+        if grain and grain.noise > COARSE * (here.noise + noise + math.ulp(grain.value)):
             self.grain = grain
-        noise = max(noise, grain.noise if grain else 0.0)
+        noise = max(noise, grain.noise if grain and (self.grain or not is_flat) else 0.0)
 
         def noisy(x: float) -> Sample:
             sample = self.curve(x)
