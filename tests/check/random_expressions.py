@@ -1,4 +1,4 @@
-"""Random expressions with their true gradients from mpmath. The benchmark uses them too."""
+"""Random expressions with their true gradients from mpmath."""
 
 import math
 import operator
@@ -45,7 +45,7 @@ def expressions(seed, count):
         size = source.randint(1, 3)
         f = _tree(source, size, depth=source.randint(2, 4))
         point = tuple(source.choice((-1, 1)) * 10 ** source.uniform(-9, 9) for _ in range(size))
-        gradient = _true_gradient(f, point)
+        gradient = true_gradient(f, point)
         if gradient and any(gradient):
             wrong = list(gradient)
             index = source.choice([i for i, slope in enumerate(gradient) if slope])
@@ -68,7 +68,7 @@ def _tree(source, size, depth):
     return lambda m, *xs: op(first(m, *xs), second(m, *xs))
 
 
-def _true_gradient(f, point):
+def true_gradient(f, point):
     """None where float64 cannot compute f: outside its domain, on overflow, or with no digit right."""
     try:
         value = f(ON_FLOATS, *point)

@@ -151,3 +151,45 @@ def test_a_factor_in_a_function_of_floats():
         lambda p: math.sin(p["a"] * p["b"]), {"a": 3, "b": 5}, [math.cos(15), 3 * math.cos(15)]
     )
     assert str(report.culprit) == "The claimed gradient for a lacks a factor of b = 5."
+
+
+@pytest.mark.parametrize(
+    ("f", "order", "slope", "op"),
+    [
+        (lambda z: tp.relu(z) + tp.log1p(tp.exp(-abs(z))), 1, 0.5, "relu"),
+        (lambda z: tp.relu(z) - tp.relu(-z), 1, 1.0, "relu"),
+        (lambda z: tp.maximum(z, 0) - tp.relu(-z), 1, 1.0, "maximum"),
+        (lambda z: abs(z) ** 2, 2, 2.0, "abs"),
+    ],
+)
+def test_a_convention_that_spoils_a_smooth_function(f, order, slope, op):
+    report = tp.gradcheck(f, 0.0, order=order)
+    assert (report.verdict, report.culprit.kind) == ("fail", "convention")
+    assert f"{op}(" in str(report.culprit)
+    assert report.rows[-1].numeric == pytest.approx(slope)
+
+
+@pytest.mark.parametrize(
+    ("f", "order", "slope", "op"),
+    [
+        (lambda x: tp.where(x == 0, 1, tp.sin(x) / x), 2, -1 / 3, "where"),
+        (lambda x: tp.where(x == 0, 0, (1 - tp.cos(x)) / x), 1, 0.5, "where"),
+        (lambda x: tp.where(x == 0, 0, (tp.sin(x) - x) / x**2), 1, -1 / 6, "where"),
+        (lambda x: tp.where(abs(x) < 1e-8, 1, (tp.exp(x) - 1) / x), 1, 0.5, "where"),
+        (lambda x: 1.0 if x == 0 else (tp.exp(x) - 1) / x, 1, 0.5, "if"),
+    ],
+)
+def test_a_constant_branch(f, order, slope, op):
+    report = tp.gradcheck(f, 0.0, order=order)
+    assert (report.verdict, report.culprit.kind, report.culprit.op) == ("fail", "branch", op)
+    assert report.rows[-1].numeric == pytest.approx(slope)
+
+
+def test_branches_that_are_right_are_not_accused():
+    assert tp.gradcheck(lambda x: tp.where(x == 0, 1 - x * x / 6, tp.sin(x) / x), 0.0, order=2)
+    assert tp.gradcheck(lambda x: tp.where(x > 0, tp.sqrt(x), 0), -1.0)
+    assert tp.gradcheck(lambda x: tp.where(abs(x) < 0.01, 0, x), 0.0).verdict != "fail"
+
+
+def test_a_cut_is_not_put_down_to_a_harmless_corner():
+    assert tp.gradcheck(lambda x: tp.relu(x) ** 2 + x.data, 0.0).culprit.kind == "cut"

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -49,7 +50,13 @@ BUILT = LEAF * 2
         ((lambda x: x, [1.0, 2.0]), TypeError, "one number, not 2"),
         ((lambda x: None, 1.0), TypeError, "f's result"),
         ((math.sin, 1.0), TypeError, "analytic="),
-        ((tp.total, [1.0, 2.0], [1.0]), ValueError, "has 1 numbers, but x calls for 2"),
+        ((tp.total, [1.0, 2.0], [1.0]), ValueError, r"shape \(1,\), but x calls for shape \(2,\)"),
+        ((np.sum, np.ones((2, 3)), np.ones((3, 2))), ValueError, r"shape \(3, 2\), but .* shape \(2, 3\)"),
+        ((np.sum, np.ones((2, 3)), np.ones(6)), ValueError, r"shape \(6,\), but .* shape \(2, 3\)"),
+        ((np.sum, np.ones(2), 1.0), ValueError, r"shape \(\), but .* shape \(2,\)"),
+        ((len, {"W": np.ones((2, 3))}, {"W": np.ones((3, 2))}), ValueError, r"\['W'\] has shape \(3, 2\)"),
+        ((len, [np.ones((2, 3)), 1.0], [np.ones((3, 2)), 1.0]), ValueError, r"\[0\] has shape \(3, 2\)"),
+        ((tp.sin,), TypeError, "either x or points"),
         ((lambda p: p["a"], {"a": 1.0}, {"b": 1.0}), ValueError, "entries for b, but x has a"),
     ],
 )
@@ -75,17 +82,16 @@ def test_leaves_are_restored_even_if_f_runs_backward():
     assert (w.data, w.grad, other.data, other.grad) == (3.0, 7.0, 2.0, 8.0)
 
 
-@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
-def test_leaves_are_restored_when_f_raises(error):
+def test_leaves_are_restored_when_f_is_interrupted():
     w = tp.Value(3.0)
     w.grad = 7.0
 
     def f(_):
         if w.data != 3.0:
-            raise error
+            raise KeyboardInterrupt
         return w * w
 
-    with pytest.raises(error):
+    with pytest.raises(KeyboardInterrupt):
         tp.gradcheck(f, w)
     assert (w.data, w.grad) == (3.0, 7.0)
     assert gc.isenabled()
@@ -109,6 +115,28 @@ def test_a_function_that_is_not_deterministic(calls_alike):
     assert "not deterministic" in str(report)
 
 
+GENERATOR, OWN_RANDOM = np.random.default_rng(0), random.Random(0)
+
+
+@pytest.mark.parametrize(
+    "draw", [random.random, lambda: np.random.rand(), lambda: GENERATOR.random(), OWN_RANDOM.random]
+)
+@pytest.mark.parametrize("chance", [0.05, 1e-9])
+def test_a_function_that_drops_terms_at_random(draw, chance):
+    for _ in range(10):
+        report = tp.gradcheck(lambda xs: tp.total(x * x * (draw() > chance) for x in xs), [1.0, 2.0])
+        assert report.verdict == "unsure"
+        assert "f is random" in str(report)
+
+
+def test_a_function_that_seeds_its_generator_is_not_random():
+    def f(xs):
+        OWN_RANDOM.seed(1)
+        return tp.total(x * x * (OWN_RANDOM.random() > 0.5) for x in xs)
+
+    assert tp.gradcheck(f, [1.0, 2.0, 3.0])
+
+
 def test_the_table():
     headline, headings, row = str(tp.gradcheck(lambda p: p["w"] ** 2, {"w": 3.0}, [7.0])).splitlines()
     assert headline == "Gradient check: fail"
@@ -118,11 +146,53 @@ def test_the_table():
     assert float(numeric) == pytest.approx(6)
 
 
-def test_a_long_table_shows_the_failures():
-    report = tp.gradcheck(tp.total, [1.0] * 100, [1.0] * 99 + [1.5])
+def test_a_long_table_is_summarised_worst_first():
+    claim = {"W": np.ones((10, 10)), "b": np.ones(5)}
+    claim["W"][0, 1], claim["W"][7, 3] = 1.1, 9.0
+    report = tp.gradcheck(lambda p: p["W"].sum() + p["b"].sum(), {"W": np.eye(10), "b": np.ones(5)}, claim)
     lines = str(report).splitlines()
-    assert lines[2].startswith("x[99]")
-    assert "60 more" in lines[-1]
+    assert [line.split()[0] for line in lines[2:4]] == ["W[7][3]", "W[0][1]"]
+    assert lines[12:] == ["These are the worst 10 of the 105 in .rows.", "W: 2 fail, 98 pass", "b: 5 pass"]
+
+
+def test_an_exception_nearby_is_the_edge_of_the_domain():
+    def f(x):
+        assert x >= 1, "too small"
+        return x * x
+
+    assert tp.gradcheck(f, 1.001)
+    assert "too small" in str(tp.gradcheck(f, 1.0))
+
+
+def test_a_column_may_stand_for_a_row():
+    assert tp.gradcheck(np.sum, np.ones(3), np.ones((3, 1)))
+
+
+@pytest.mark.parametrize("f", [tp.sin, math.sin])
+def test_a_tolerance_is_relative(f):
+    def scaled(x):
+        return 1e-6 * f(x)
+
+    assert tp.gradcheck(scaled, 1.0, 0.54e-6).verdict == "fail"  # cos 1 = 0.5403
+    assert tp.gradcheck(scaled, 1.0, 0.54e-6, tolerance=1e-3)
+    assert tp.gradcheck(scaled, 1.0, 0.541e-6, tolerance=1e-3).verdict == "fail"
+    assert "wrong sign" in str(tp.gradcheck(scaled, 1.0, -0.54e-6, tolerance=1e-3))
+    assert tp.gradcheck(scaled, 1.0, 0.54030231e-6, tolerance=1e-10).verdict == "fail"
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        tp.gradcheck(scaled, 1.0, 0.54e-6, tolerance=5)
+
+
+def test_several_points():
+    report = tp.gradcheck(abs, points=[2.0, -3.0], analytic=lambda x: 1.0)
+    assert [(row.name, row.verdict) for row in report.rows] == [
+        ("x at points[0]", "pass"),
+        ("x at points[1]", "fail"),
+    ]
+    assert report.culprit.inputs == ("x at points[1]",)
+    tp.assert_gradients(abs, points=np.array([2.0, -3.0]), analytic=[1, -1])
+    assert tp.gradcheck(tp.sin, points=[1.0], order=2).rows[1].name == "x, x at points[0]"
+    with pytest.raises(ValueError, match="points has 2 entries"):
+        tp.gradcheck(abs, points=[2.0, -3.0], analytic=[1])
 
 
 def test_labels_stay_text_in_html():

@@ -192,3 +192,57 @@ def test_the_closed_form_has_the_engines_slope_at_a_kink(activation, kink):
     model = tp.Perceptron(1, activation, weights=[0.0], bias=kink)
     tp.mse(model([2.0]), 3.0).backward()
     assert tp.analytic_gradients(model, [[2.0]], [3.0]) == pytest.approx([p.grad for p in model.parameters()])
+
+
+@pytest.mark.parametrize("z", [-40.0, 0.25, 40.0])
+@pytest.mark.parametrize("y", [0, 0.3, 1])
+def test_the_cross_entropys_closed_form_against_mpmath(y, z):
+    model = tp.Perceptron(1, weights=[z / 2], bias=0.0)
+    with mpmath.workdps(100):
+        slope = float(mpmath.diff(lambda t: mpmath.log1p(mpmath.exp(t)) - y * t, z))
+    found = tp.analytic_gradients(model, [2.0], [y], loss="binary_cross_entropy")
+    assert found == pytest.approx([2 * slope, slope], rel=1e-13, abs=0)
+
+
+def students_formula(w, b, X, y):
+    errors = 1 / (1 + np.exp(-(X @ w + b))) - y
+    return errors @ X / len(X), errors.mean()
+
+
+@pytest.mark.parametrize("loss", ["binary_cross_entropy", "cross_entropy", tp.binary_cross_entropy])
+def test_a_students_formula(loss):
+    model = tp.Perceptron(4, seed=0)
+    assert tp.check_perceptron(model, IRIS, VERSICOLOR, loss=loss)
+    assert tp.check_perceptron(model, IRIS, VERSICOLOR, loss=loss, analytic=students_formula)
+    assert tp.check_perceptron(model, IRIS, VERSICOLOR, analytic=students_formula).verdict == "fail"
+
+
+def test_an_answer_worked_by_hand():
+    model = tp.Perceptron(2, weights=[0.5, -0.3], bias=0.1)
+    assert tp.check_perceptron(model, [[2, 1]], [1], analytic=[-0.265, -0.133, -0.133], tolerance=5e-3)
+    with pytest.raises(ValueError, match=r"shape \(2,\), but x calls for shape \(3,\)"):
+        tp.check_perceptron(model, [[2, 1]], [1], analytic=[-0.265, -0.133])
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss", "y", "message"),
+    [
+        ("sigmoid", "hinge", 1, "loss must be"),
+        ("tanh", "cross_entropy", 1, "needs the sigmoid"),
+        ("sigmoid", "cross_entropy", 2, "targets from 0 to 1"),
+    ],
+)
+def test_a_loss_that_does_not_fit(activation, loss, y, message):
+    with pytest.raises(ValueError, match=message):
+        tp.check_perceptron(tp.Perceptron(1, activation), [1], [y], loss=loss)
+
+
+def test_a_cut_too_faint_to_show_in_the_whole_cost():
+    weights = [tp.Value(0.01 * i) for i in range(400)]
+    faint = tp.Value(1.0)
+
+    def cost(_):
+        large = tp.total(tp.dot(weights, [k] * 400) ** 2 for k in range(1, 4))
+        return large + 1e-9 * tp.sin(faint + faint.data)
+
+    assert tp.gradcheck(cost, [faint]).verdict in ("fail", "unsure")

@@ -140,3 +140,74 @@ def test_a_rule_that_is_right_to_first_order_only():
     cube = tp.primitive("cube", lambda x: x**3, lambda x: 3 * x * getattr(x, "data", x))
     assert tp.gradcheck(cube, 2.0)
     assert tp.gradcheck(cube, 2.0, order=2).verdict == "fail"
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_domain_error_is_reported_in_its_own_words(order):
+    report = tp.gradcheck(tp.grad(tp.log), -1.0, 1.0, order=order)
+    assert report.verdict == "undefined"
+    assert "log(" in str(report)
+
+
+def test_a_function_of_floats_with_a_constant_branch():
+    def f(x):
+        return 0.0 if x == 0 else (1 - math.cos(x)) / x
+
+    assert not tp.gradcheck(f, 0.0, 0.0)
+    assert tp.gradcheck(f, 0.0, 0.5).verdict != "fail"
+
+
+COARSE_SQUARES = {
+    "float32": lambda x: float(np.float32(x) ** 2),
+    "float32 result": lambda x: np.float32(x * x),
+    "float32 input": lambda x: float(np.float32(x)) ** 2,
+    "float32 part": lambda x: float(np.float32(x) ** 2) / 2 + x * x / 2,
+    "float16": lambda x: float(np.float16(x) ** 2),
+    "rounded": lambda x: round(x * x, 4),
+    "rounded part": lambda x: round(x * x / 2, 5) + x * x / 2,
+}
+
+
+@pytest.mark.parametrize("x", [0.7, -3.0, 25.3])
+@pytest.mark.parametrize("name", COARSE_SQUARES)
+def test_a_function_of_low_resolution(name, x):
+    f = COARSE_SQUARES[name]
+    assert tp.gradcheck(f, x, 2 * x).verdict in ("pass", "unsure")
+    assert tp.gradcheck(f, x, 2 * x, tolerance=0.1)
+    for wrong in (0.0, x):
+        report = tp.gradcheck(f, x, wrong)
+        assert report.verdict == "fail"
+        assert "resolution" in str(report)
+
+
+def test_float32_is_named():
+    assert "f has float32's resolution" in str(tp.gradcheck(COARSE_SQUARES["float32"], 0.7, 0.0))
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"), [(lambda x: np.tanh(np.float32(x)), 4 * math.exp(-20)), (lambda x: round(x / 30), 1 / 30)]
+)
+def test_a_long_stair_decides_nothing(f, slope):
+    assert tp.gradcheck(f, 10.0, 0.0).verdict == tp.gradcheck(f, 10.0, slope).verdict == "unsure"
+
+
+def test_float32_inside_a_graph():
+    square = COARSE_SQUARES["float32"]
+    assert tp.gradcheck(tp.primitive("square", square, lambda x: 2 * x), 0.7).verdict != "fail"
+    assert tp.gradcheck(tp.primitive("square", square, lambda x: 0.0), 0.7).culprit.op == "square"
+    assert tp.gradcheck(lambda x: x + square(x.data), 0.7).culprit.kind == "cut"
+
+
+@pytest.mark.parametrize("f_type", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_right_float32_gradient_of_a_layer_is_not_accused(seed, f_type):
+    source = np.random.default_rng(seed)
+    X, y, w = (source.normal(size=size).astype(np.float32) for size in [(30, 6), 30, 6])
+
+    def cost(w):
+        return np.mean((np.maximum(X @ w.astype(f_type), 0) - y) ** 2)
+
+    gradient = 2 * ((X @ w - y) * (X @ w > 0)) @ X / 30
+    assert gradient.dtype == np.float32
+    assert tp.gradcheck(cost, w, gradient).verdict != "fail"
+    assert tp.gradcheck(cost, w, gradient * 1.1).verdict == "fail"

@@ -1,6 +1,6 @@
 """Why a gradient disagrees with the finite differences.
 
-Each search yields suspicions, with the inputs that they would account for. The first to fit an input is named.
+Each search yields suspicions, with the inputs that they would account for. The first to fit is named.
 """
 
 import itertools
@@ -15,6 +15,7 @@ import numpy as np
 from ..autodiff import ops
 from ..autodiff.backward import topological_order
 from ..autodiff.errors import describe
+from ..autodiff.primitive import Primitive
 from ..autodiff.value import Value
 from .differences import MARGIN, Estimate, Sample
 from .graph import rounding, samples
@@ -27,13 +28,14 @@ Suspicions: TypeAlias = Iterator[tuple[Culprit, Iterable[int]]]
 
 MOST_WORK = 50_000  # layers to visit in search of a missing slope
 
+INPUTS = "<inputs>"  # in a message, for the names of the inputs that it turns out to account for
 CUT = (
-    "The graph is cut for {}: f changes in a way that its graph does not record. Look for .data, detach(),"
-    " a new Value made from a number, or a choice between plain numbers."
+    f"The graph is cut for {INPUTS}: f changes in a way that its graph does not record. Look for .data,"
+    " detach(), a new Value made from a number, or a choice between plain numbers."
 )
 BRANCH = (
-    "Along {}, f's `<>` takes one branch here and another right next to it, and backprop sees only the first."
-    " Give that branch the derivatives of f, as the first terms of its Taylor series do."
+    "takes one branch at this point and another right next to it, and backprop sees only the first. Give"
+    " that branch the derivatives of f, as the first terms of its Taylor series do."
 )
 
 
@@ -51,18 +53,18 @@ def explain_claims(subject: Subject, claims: list[float], failures: Failures, sl
     def suspicions() -> Suspicions:
         for mistake, outcomes in _mistakes(subject, pending, max(margins.values())):
             matched = [i for i in pending if abs(claims[i] - outcomes[i]) < margins[i] * abs(claims[i])]
-            yield Culprit("factor", f"The claimed gradient for {{}} {mistake}."), matched
+            yield Culprit("factor", f"The claimed gradient for {INPUTS} {mistake}."), matched
 
     return _name(suspicions(), subject, pending) if pending else []
 
 
 def _name(suspicions: Suspicions, subject: Subject, pending: Failures) -> list[Culprit]:
-    """Take what each suspicion accounts for out of `pending`. Without a node, its {} is for those inputs."""
+    """Take what each suspicion accounts for out of `pending`."""
     found = {}
     for culprit, accounted_for in suspicions:
         if indices := sorted(pending.keys() & accounted_for):
             names = tuple(subject.point.names[i] for i in indices)
-            message = culprit.message.replace("{}", listed(names), culprit.node is None)
+            message = culprit.message.replace(INPUTS, listed(names))
             found[indices[0]] = replace(culprit, message=message, inputs=names)
         for index in indices:
             del pending[index]
@@ -75,20 +77,16 @@ def _cuts(subject: Subject, pending: Failures) -> Suspicions:
     """A whole graph, given another input, computes what f computes from that input."""
     causes, here = defaultdict(list), _path(subject.root)
     for index, estimate in pending.items():
-        far, near = (
-            [subject.point.along({index: step}, side) for side in (-1, 1)]
-            for step in (
-                estimate.step,
-                min(estimate.step, REACHES[-1] * max(abs(subject.point.numbers[index]), 1)),
-            )
-        )
+        tiny = min(estimate.step, REACHES[-1] * max(abs(subject.point.numbers[index]), 1.0))
+        far = [subject.point.along({index: estimate.step}, side) for side in (-1, 1)]
+        near = [subject.point.along({index: tiny}, side) for side in (-1, 1)]
         if all(map(subject.graph_holds, far)):
             continue
         if all(_path(subject.nearby(move)) == here for move in far):
             causes[Culprit("cut", CUT)].append(index)
         elif other := next((path for move in near if (path := _path(subject.nearby(move))) != here), None):
             chooser = "where" if other[0] != here[0] else "if"
-            causes[Culprit("branch", BRANCH.replace("<>", chooser), op=chooser)].append(index)
+            causes[Culprit("branch", f"Along {INPUTS}, f's `{chooser}` {BRANCH}", op=chooser)].append(index)
     yield from causes.items()
 
 
@@ -106,14 +104,14 @@ def _wrong_rules(subject: Subject, pending: Failures) -> Suspicions:
             f" {node.slopes[position]:.8g}{which}, but the op's own values give {estimate.slope:.8g}."
         )
         culprit = Culprit("op", message, (), node.op, node.label, node.inputs, node)
-        yield culprit, _inputs_of([node.operands[position]], subject) if subject.adjoints[node] else ()
+        yield culprit, _inputs_of([node.operands[position]], subject)
 
 
 def _conventions(subject: Subject, pending: Failures) -> Suspicions:
     """Corners can cancel in f, while the slopes that their ops give by convention do not."""
     if corners := list(dict.fromkeys(node for node, _, _ in _ops_that_get("kink", subject, pending))):
         message = (
-            f"The convention for the slope at a corner spoils backprop, in {listed([*map(describe, corners)])}."
+            f"Backprop is spoilt by the convention at the corner of {listed([*map(describe, corners)])}."
             " f itself has a derivative here: write it without the corner, or check at a point nearby."
         )
         node = corners[0]
@@ -134,7 +132,7 @@ def _ops_that_get(
     affected = set(
         itertools.compress(graph.order, graph.downstream(subject.point.leaves[i] for i in pending))
     )
-    for node in graph.order:
+    for node in (node for node in graph.order if subject.adjoints[node] or verdict == "kink"):
         for position, operand in enumerate(node.operands):
             if isinstance(operand, Value) and operand in affected and math.isfinite(operand.data):
                 uses[node.rule, position].append((node, position))
@@ -146,8 +144,9 @@ def _ops_that_get(
             result = node.rule(*node.inputs[:position], Value(x), *node.inputs[position + 1 :])
             return Sample(result.data, 2 * rounding(result))
 
-        probe, claim = Probe(curve, node.inputs[position]), node.slopes[position]
-        if probe.judge(claim, estimate := probe.measure(claim)) == verdict:
+        probe = Probe(curve, node.inputs[position], hides_steps=isinstance(node.rule, Primitive))
+        estimate = probe.measure(node.slopes[position])
+        if probe.judge(node.slopes[position], estimate) == verdict:
             yield node, position, estimate
 
 
@@ -179,4 +178,5 @@ def _slope_name(node: Value, position: int) -> str:
     if node.op == "dot":
         return "the slope of dot, which is the input that each weight multiplies"
     by = getattr(node.operands[position], "label", None)
-    return f"the slope of {node.op}" + (f", ∂{node.label}/∂{by}" if node.label else f" by {by}") * bool(by)
+    which = f", ∂{node.label}/∂{by}" if node.label else f" by {by}"
+    return f"the slope of {node.op}{which if by else ''}"

@@ -141,7 +141,7 @@ def find_grain(curve: Curve, x: float, radius: float) -> Sample | None:
 @np.errstate(all="ignore")
 def _find_jump(curve: Curve, start: float, end: float) -> tuple[float, float] | None:
     """Zoom in on the roughest half, again and again. A bend, a ripple or a corner fades; a jump stays."""
-    xs, sizes = np.linspace(start, end, 9).tolist(), []
+    xs, sizes = np.linspace(start, end, 9).tolist(), list[float]()
     finest = max(math.ulp(start), math.ulp(end))
     while not sizes or xs[1] - xs[0] >= finest:
         values, noises = np.transpose([curve(x) for x in xs])

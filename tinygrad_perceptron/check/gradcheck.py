@@ -115,8 +115,9 @@ def _claims(analytic: Any, point: Point, order: int) -> list[float]:
 def _in_order(claim: Any, form: Any, name: str) -> list[Any]:
     """The claim's numbers in the order of the form's. A list may stand for a dict, and a column for a row."""
     if isinstance(claim, Mapping):
-        if claim.keys() != (keys := form.keys() if isinstance(form, Mapping) else {"none": None}.keys()):
-            raise ValueError(f"{name} has entries for {listed([*claim])}, but x has {listed([*keys])}")
+        keys = [*form] if isinstance(form, Mapping) else []
+        if claim.keys() != set(keys):
+            raise ValueError(f"{name} has entries for {listed([*claim])}, but x has {listed(keys) or 'none'}")
         return [n for key in form for n in _in_order(claim[key], form[key], f"{name}[{key!r}]")]
     numbers, form = flatten(claim, name), [*form.values()] if isinstance(form, Mapping) else form
     given, wanted = (np.array(part, dtype=object).shape for part in (claim, form))

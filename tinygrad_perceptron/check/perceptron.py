@@ -1,12 +1,13 @@
 """Three independent ways to a perceptron's gradient. The closed form uses nothing of the engine."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..autodiff.forms import flatten
 from ..nn.data import samples_for
 from ..nn.losses import binary_cross_entropy, mse
 from ..nn.perceptron import Perceptron
@@ -56,7 +57,13 @@ def analytic_gradients(model: Perceptron, X: Any, y: Any, *, loss: Any = "mse") 
 
 
 def check_perceptron(
-    model: Perceptron, X: Any, y: Any, *, loss: Any = "mse", analytic: Any = None, tolerance: Any = None
+    model: Perceptron,
+    X: Any,
+    y: Any,
+    *,
+    loss: Any = "mse",
+    analytic: Any = None,
+    tolerance: float | None = None,
 ) -> Report:
     """Backprop, a closed form and a finite difference for each parameter.
 
@@ -74,9 +81,10 @@ def check_perceptron(
     claim = analytic_gradients(model, X, y, loss=loss) if analytic is None else analytic
     if callable(claim):
         claim = claim(np.array([w.data for w in model.weights]), model.bias.data, X.copy(), y.copy())
-    is_pair = isinstance(claim := as_lists(claim), list) and len(claim) == 2  # the weights', and the bias's
-    parameters = [model.weights, model.bias] if is_pair else model.parameters()
-    report = gradcheck(cost, parameters, claim, tolerance=tolerance, thorough=True)
+    if isinstance(claim, Mapping):
+        raise TypeError("analytic must give the slopes by the weights and then by the bias, not a dict")
+    slopes = flatten(as_lists(claim), "analytic")
+    report = gradcheck(cost, model.parameters(), slopes, tolerance=tolerance, thorough=True)
     return replace(report, claim_heading="formula") if analytic is None else report
 
 
@@ -92,7 +100,7 @@ def _samples(model: Perceptron, X: Any, y: Any) -> tuple[Any, Any]:
 def _is_mse(loss: Any, model: Perceptron) -> bool:
     if loss in ("mse", mse):
         return True
-    if loss not in ("binary_cross_entropy", binary_cross_entropy):
+    if loss not in ("cross_entropy", "binary_cross_entropy", binary_cross_entropy):
         raise ValueError(f"loss must be 'mse' or 'binary_cross_entropy', got {loss!r}; {WAY_OUT}")
     if model.activation != "sigmoid":
         raise ValueError(f"the cross-entropy needs the sigmoid activation, got {model.activation!r}")

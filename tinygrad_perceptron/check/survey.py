@@ -53,7 +53,8 @@ class Survey:
     def _probes(self) -> list[Probe]:
         subject, graph = self.subject, self.subject.graph
         sizes = graph.contributions(subject.adjoints, samples(subject.root)).tolist()
-        hides_steps = not subject.reach or any(isinstance(layer.op, Primitive) for layer in graph.layers)
+        is_cut = not subject.reach and not self.is_large  # a large graph is too slow to search for jumps
+        hides_steps = is_cut or any(isinstance(layer.op, Primitive) for layer in graph.layers)
         rounding = 0.0, 0.0
         if self.claims and self.claim_type:
             rounding = float(np.finfo(self.claim_type).eps), max(map(abs, self.claims))

@@ -70,7 +70,8 @@ class Probe:
             blur = self._rounding_in_a_claim(estimate)
         elif not self.has_graph and not is_sharp(estimate) and math.isfinite(claim):
             # No clear slope was seen. The claimed one may lie under the rounding, or between two floats.
-            hidden = 1000 * here.noise if estimate.slope else 1e-3 * max(abs(here.value), 1.0)  # on a stair
+            on_a_stair = self.hides_steps and not estimate.slope
+            hidden = 1e-3 * max(abs(here.value), 1.0) if on_a_stair else 1000 * here.noise
             blur = hidden / self.unit + 1000 * abs(claim) * math.ulp(self.x)
         forgiven = (self.tolerance or FORGIVEN) * abs(estimate.slope) + FORGIVEN * GOAL * self.contributions
         if not gap <= MARGIN * max(estimate.error, blur) + forgiven:  # a NaN claim fails too
@@ -79,7 +80,7 @@ class Probe:
         if self.grain and not (claim or self.tolerance):  # on a stair, every slope looks like 0
             return "unsure"
         doubt, tolerance = gap + estimate.error - UNDERFLOW, self.tolerance or TOLERANCE
-        if doubt <= tolerance * max(self.scale(claim), abs(estimate.slope)):
+        if doubt <= tolerance * self.scale(claim):
             return "pass"
         nearby = self._slope_around_an_extremum(claim, estimate.step)
         return "pass" if doubt <= min(tolerance, TOLERANCE) * nearby else "unsure"
@@ -117,20 +118,19 @@ class Probe:
         verdict = self.judge(claim, estimate)
         if verdict == "pass":
             return not self.hides_steps or abs(estimate.slope) > estimate.error  # or else it may be a stair
-        return verdict == "fail" and not self.hides_steps and is_sharp(estimate)
+        return verdict == "fail" and self.has_graph and not self.hides_steps and is_sharp(estimate)
 
     def _short_ladders(self, goal: float) -> Iterator[Estimate]:
         """Tries of six calls each. Most slopes need only the first."""
-        step_stays_near = not goal or self.curve(self.x).noise <= goal * self.unit
-        if step_stays_near:
+        if not goal or self.curve(self.x).noise <= goal * self.unit:  # or else the step would be far too long
             yield from self._three_rungs(self.curve, goal)
         if sharper := self.sharper_curve():
             yield from self._three_rungs(sharper, goal)
 
     def _three_rungs(self, curve: Curve, goal: float) -> Iterator[Estimate]:
         """At the least step that can reach the goal, then at a shorter one that may stay clear of a kink."""
-        step = curve(self.x).noise / goal if goal else 1e-3 * self.unit
         near = 1e-3 * self.unit  # values are cheaper this close, and often good enough
+        step = curve(self.x).noise / goal if goal else near
         for wanted in dict.fromkeys([min(step, near), step, step / 100]):
             _, exponent = math.frexp(min(max(wanted, 4 * math.ulp(self.x)), 1e300))
             yield differentiate(curve, self.x, 2.0**exponent, rungs=3)  # a power of 2 adds to x exactly
@@ -147,7 +147,8 @@ class Probe:
         noise = abs(claim) * math.ulp(self.x) / 2 if math.isfinite(claim) and not self.has_graph else 0.0
         if grain and grain.noise > COARSE * (here.noise + noise + math.ulp(grain.value)):
             self.grain = grain
-        noise = max(noise, grain.noise if grain and (self.grain or not is_flat) else 0.0)
+        if grain and (self.grain or claim or not is_flat):  # fine rounding far off does not blur a dead unit
+            noise = max(noise, grain.noise)
 
         def noisy(x: float) -> Sample:
             sample = self.curve(x)
