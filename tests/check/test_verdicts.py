@@ -78,7 +78,12 @@ def test_a_nearby_extremum_is_no_excuse_for_a_blurred_slope(f, x, slope):
 
 
 @pytest.mark.parametrize(
-    ("f", "x"), [(lambda x: tp.sigmoid(tp.log(x * x)), 2e8), (lambda x: tp.sin(tp.exp(x)), 77.0)]
+    ("f", "x"),
+    [
+        (lambda x: tp.cos(tp.exp(tp.exp(x))), -43.4),
+        (lambda x: tp.sigmoid(tp.log(x * x)), 2e8),
+        (lambda x: tp.sin(tp.exp(x)), 77.0),
+    ],
 )
 def test_a_right_op_is_not_accused_where_floats_cannot_show_its_slope(f, x):
     assert tp.gradcheck(f, x).verdict != "fail"
@@ -211,3 +216,12 @@ def test_a_right_float32_gradient_of_a_layer_is_not_accused(seed, f_type):
     assert gradient.dtype == np.float32
     assert tp.gradcheck(cost, w, gradient).verdict != "fail"
     assert tp.gradcheck(cost, w, gradient * 1.1).verdict == "fail"
+
+
+@pytest.mark.parametrize("distance", [1e-4, 1e-3, 1e-2])
+def test_a_kink_close_by_does_not_convict_a_float32_gradient(distance):
+    def f(x):
+        x = np.float32(x)
+        return 5 + x * x + np.float32(0.01) * np.maximum(x - np.float32(0.7 + distance), 0)
+
+    assert tp.gradcheck(f, 0.7, 1.4).verdict != "fail"

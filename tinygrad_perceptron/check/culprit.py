@@ -80,7 +80,7 @@ def _cuts(subject: Subject, pending: Failures) -> Suspicions:
         tiny = min(estimate.step, REACHES[-1] * max(abs(subject.point.numbers[index]), 1.0))
         far = [subject.point.along({index: estimate.step}, side) for side in (-1, 1)]
         near = [subject.point.along({index: tiny}, side) for side in (-1, 1)]
-        if all(map(subject.graph_holds, far)):
+        if all(subject.graph_holds(move) or not math.isfinite(subject.nearby(move).data) for move in far):
             continue
         if all(_path(subject.nearby(move)) == here for move in far):
             causes[Culprit("cut", CUT)].append(index)

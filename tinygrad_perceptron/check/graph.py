@@ -53,9 +53,9 @@ class Graph:
         numbers, self.layers = [node.data for node in order], list[Layer]()
         for key in sorted(alike, key=operator.itemgetter(0)):
             slots, operands, inputs, slopes = (np.array(column).T for column in zip(*alike[key]))
-            constants = inputs[operands < 0].tolist()
-            operands[operands < 0] = np.arange(len(numbers), len(numbers) + len(constants))
-            numbers += constants
+            is_constant, first = operands < 0, len(numbers)
+            numbers += inputs[is_constant].tolist()
+            operands[is_constant] = np.arange(first, len(numbers))
             self.layers.append(Layer(key[1], slots, operands.copy(), slopes))
         self.numbers, self.size = np.array(numbers), sum(layer.operands.size for layer in self.layers)
 
@@ -86,7 +86,8 @@ class Graph:
         adjoints, sizes = np.zeros((2, len(self.numbers)))
         adjoints[self.slots_of(seeds)] = list(seeds.values())
         for _, slots, operands, slopes in reversed(layers):
-            terms = np.nan_to_num(adjoints[slots] * slopes, posinf=0.0, neginf=0.0).ravel()
+            terms = (adjoints[slots] * slopes).ravel()
+            terms[~np.isfinite(terms)] = 0.0
             np.add.at(adjoints, operands.ravel(), terms)
             np.add.at(sizes, operands.ravel(), abs(terms))
         return adjoints, sizes

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autodiff.backward import gradients
+from ..autodiff.backward import gradients, topological_order
 from ..autodiff.collector import collector_paused
 from ..autodiff.errors import DomainError, TraceError
 from ..autodiff.floats import is_number
@@ -134,7 +134,7 @@ class Subject:
 
     def ignores_x(self) -> bool:
         """Whether no input is in the graph, and f stays the same however far they move."""
-        if self.graph.downstream(self.point.leaves)[self.graph.slots[id(self.root)]]:
+        if not set(self.point.leaves).isdisjoint(topological_order(self.root)):
             return False
         direction, distances = (
             self.point.direction(1.0),

@@ -13,7 +13,7 @@ from .differences import MARGIN, Estimate, Sample, differentiate, find_grain, na
 from .graph import samples
 from .report import Culprit, Report, Row
 from .subject import REACHES, Subject
-from .verdict import COARSE, GOAL, TOLERANCE, Probe, Verdict, worst
+from .verdict import COARSE, GOAL, TOLERANCE, Probe, Verdict, is_sharp, worst
 
 LARGE = 2_000_000  # inputs × edges of the graph; above this, six values of f per input take too long
 ENOUGH_FAILURES = 3  # a large check stops after this many
@@ -98,6 +98,8 @@ class Survey:
                 if len(group) == 1:
                     index = group[0]
                     self.estimates[index] = self.probes[index].measure(self.expected[index])
+                    if self.claims and self._verdict(index) == "unsure" and is_sharp(self.estimates[index]):
+                        self.estimates[index] = self.probes[index].measure(self.claims[index])  # look harder
                     failures += self._verdict(index) == "fail"
                     progress.update()
                 elif all(self._agree(group, source) for _ in range(2)):  # errors may cancel in one direction

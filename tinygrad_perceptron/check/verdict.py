@@ -75,7 +75,7 @@ class Probe:
             blur = hidden / self.unit + 1000 * abs(claim) * math.ulp(self.x)
         forgiven = (self.tolerance or FORGIVEN) * abs(estimate.slope) + FORGIVEN * GOAL * self.contributions
         if not gap <= MARGIN * max(estimate.error, blur) + forgiven:  # a NaN claim fails too
-            return "fail"
+            return "unsure" if self._may_be_a_kink_nearby(claim, estimate) else "fail"
 
         if self.grain and not (claim or self.tolerance):  # on a stair, every slope looks like 0
             return "unsure"
@@ -84,6 +84,15 @@ class Probe:
             return "pass"
         nearby = self._slope_around_an_extremum(claim, estimate.step)
         return "pass" if doubt <= min(tolerance, TOLERANCE) * nearby else "unsure"
+
+    def _may_be_a_kink_nearby(self, claim: float, estimate: Estimate) -> bool:
+        """Coarse values can hide a kink within a long step. The least steps to show the gap may not."""
+        if not (self.grain and math.isfinite(gap := estimate.slope - claim)):
+            return False
+        step = max(min(3 * self.grain.noise / abs(gap), estimate.step), math.ulp(self.x))
+        steps = -step, step, -3 * step, 3 * step
+        slopes = [(self.curve(self.x + h).value - self.curve(self.x).value) / h for h in steps]
+        return any((slope - claim) / gap < 0.7 for slope in slopes)
 
     def _rounding_in_a_claim(self, estimate: Estimate) -> float:
         """A formula rounds x, and terms that may be far larger than the slope that they add up to."""
