@@ -136,11 +136,9 @@ class Subject:
         """Whether no input is in the graph, and f stays the same however far they move."""
         if not set(self.point.leaves).isdisjoint(topological_order(self.root)):
             return False
-        direction, distances = (
-            self.point.direction(1.0),
-            [s * 10.0**p for p in range(-6, 13) for s in (-1, 1)],
-        )
-        return all(self.nearby(self.point.along(direction, d)).data == self.here.value for d in distances)
+        direction = self.point.direction(1.0)
+        moves = (self.point.along(direction, side * 10.0**k) for k in range(-6, 13) for side in (-1, 1))
+        return all(self.nearby(move).data == self.here.value for move in moves)
 
     @functools.cached_property
     def reach(self) -> float:
@@ -171,12 +169,10 @@ class Subject:
         """The change in a sum, taken term by term: terms that an input leaves alone then add no noise."""
         leaf, weights = self.point.leaves[index], self.weights
         moving = self.graph.downstream([leaf], through_zeros=False)
-        moving[self.graph.slots_of(node for node, weight in weights.items() if not weight and node.rule)] = (
-            False
-        )
-        noise = 2 * math.hypot(
-            *self.shares[moving], math.ulp(weights[leaf] * leaf.data) if leaf in weights else 0
-        )
+        additions = [node for node, weight in weights.items() if node.rule and not weight]
+        moving[self.graph.slots_of(additions)] = False  # the terms are added exactly
+        own = math.ulp(weights[leaf] * leaf.data) if leaf in weights else 0.0
+        noise = 2 * math.hypot(*self.shares[moving], own)
         before = [-weight * term.data for term, weight in weights.items()]
 
         @collector_paused()
