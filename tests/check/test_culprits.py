@@ -7,8 +7,10 @@ from tinygrad_perceptron.autodiff import ops
 from tinygrad_perceptron.autodiff.op import Op, UnaryOp
 
 OPS = {name: op for name, op in vars(ops).items() if isinstance(op, Op)}
+del OPS["FMOD"], OPS["QUOTIENT"]  # parts of %, with no slope of their own
 OPERANDS = {
     "where": lambda a, b: (1.0, a, b),
+    "clip": lambda a, b: (a, b, 2.0),
     "CONSTANT_POW": lambda a, b: (a, 3.0),
     "SQUARE": lambda a, b: (a, 2.0),
     "DOT": lambda a, b: (a, b, 2.0, -3.0),

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ..autodiff.backward import gradients, topological_order
+from ..autodiff.backward import topological_order
 from ..autodiff.collector import collector_paused
 from ..autodiff.errors import DomainError, TraceError
 from ..autodiff.floats import is_number
 from ..autodiff.forms import flatten, is_sequence, rebuild
-from ..autodiff.value import Value
+from ..autodiff.value import Value, gradients
 from ..compiler.watch import Watch
 from .differences import Curve, Sample
 from .graph import Graph, as_sum, rounding_shares

@@ -1,4 +1,4 @@
-"""Matrix loops for a single row of data. With no other rows to fill the SIMD lanes, they run along the matrix.
+"""Matrix loops for a single row. With no other rows to fill the SIMD lanes, they run along the matrix.
 
 That needs numbers that lie side by side in memory. Where they do not, matrix.py's own loops serve.
 """

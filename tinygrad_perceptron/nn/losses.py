@@ -1,15 +1,20 @@
 """Costs: each is the mean of a loss over the samples. Each also takes a single sample."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..autodiff import ops
+from ..autodiff.arrays import is_array
 from ..autodiff.floats import is_number
-from ..autodiff.functions import as_data, logsumexp, mean, total
-from ..autodiff.op import Node, Number
+from ..autodiff.functions import as_data, log_softmax, mean, total, without_gradient
+from ..autodiff.op import Node, Number, current_trace
 from ..autodiff.sweep import sum_of_products
 from ..autodiff.value import Value
+from .columns import in_order_of
+
+_Numbers: TypeAlias = tuple[list[Number], tuple[int, ...]]  # flat, and their shape
 
 # Which targets each loss allows. The tests also work on arrays.
 TARGET_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
@@ -28,7 +33,7 @@ def binary_cross_entropy(targets: Any, *, logits: Any) -> Number:
     """The mean of −y log σ(z) − (1 − y) log(1 − σ(z)), for targets from 0 to 1."""
     pairs = _pairs(logits, targets)
     valid = _allowed([y for _, y in pairs], *TARGET_RULES["binary_cross_entropy"])
-    return _cost([y * ops.softplus(-z) + as_data(1 - y, "1 − y") * ops.softplus(z) for z, y in pairs], valid)
+    return _cost([_binary_loss(z, y) for z, y in pairs], valid)
 
 
 def hinge(targets: Any, *, logits: Any) -> Number:
@@ -40,13 +45,12 @@ def hinge(targets: Any, *, logits: Any) -> Number:
 
 def cross_entropy(targets: Any, *, logits: Any) -> Number:
     """The mean of −log softmax(z)[y]. A target is a class number from 0, or a probability for each class."""
-    scores, shape = _numbers(logits, "logits")
+    (scores, shape), (shares, target_shape) = _matched(logits, targets, "logits")
     if not shape or shape[-1] < 2:
         raise ValueError(
             "cross_entropy needs a logit for each class; with one logit use binary_cross_entropy"
         )
     n_classes = shape[-1]
-    shares, target_shape = _numbers(targets, "targets")
     if _squeezed(target_shape) == _squeezed(shape[:-1]):
         rule = f"class numbers must be 0 to {n_classes - 1}"
         valid = _allowed(shares, lambda y: total([y == k for k in range(n_classes)]) > 0, rule)
@@ -59,10 +63,16 @@ def cross_entropy(targets: Any, *, logits: Any) -> Number:
     losses = []
     for start in range(0, len(scores), n_classes):
         row, row_shares = scores[start : start + n_classes], shares[start : start + n_classes]
-        norm = logsumexp(row)
         # A share of 0 wins over a class that is ruled out with a logit of −inf.
-        losses.append(sum_of_products([(norm - z, share) for z, share in zip(row, row_shares)]))
+        losses.append(0.0 - sum_of_products(list(zip(log_softmax(row), row_shares))))
     return _cost(losses, valid)
+
+
+def _binary_loss(z: Number, y: Number) -> Number:
+    # In CHAIN a share of 0 wins over an infinite logit. Otherwise pictures show plain products.
+    is_finite = not current_trace.get() and math.isfinite(without_gradient(z))
+    times = operator.mul if is_finite else ops.CHAIN
+    return times(y, ops.softplus(-z)) + times(as_data(1 - y, "1 − y"), ops.softplus(z))
 
 
 def _cost(losses: list[Number], valid: Any = True) -> Number:
@@ -76,18 +86,38 @@ def _named(number: Number, label: str) -> Number:
 
 def _pairs(outputs: Any, targets: Any) -> list[tuple[Number, Number]]:
     """Match outputs with targets one to one. Nothing is broadcast, so a column and a flat list are alike."""
-    (outputs, shape), (targets, target_shape) = _numbers(outputs, "predictions"), _numbers(targets, "targets")
+    (outputs, shape), (targets, target_shape) = _matched(outputs, targets, "predictions")
     if _squeezed(shape) != _squeezed(target_shape):
         raise ValueError(f"predictions of shape {shape} do not match targets of shape {target_shape}")
     return [(out, as_data(y, "y")) for out, y in zip(outputs, targets)]
 
 
-def _numbers(x: Any, name: str) -> tuple[list[Number], tuple[int, ...]]:
+def _matched(outputs: Any, targets: Any, name: str) -> tuple[_Numbers, _Numbers]:
+    """The numbers of both, by the rules that fit has for its data."""
+    if hasattr(outputs, "iloc") and hasattr(targets, "iloc"):
+        from ..compiler import require_same_index
+
+        require_same_index(outputs, targets, (name, "targets"))
+        targets = in_order_of(outputs, targets)
+    numbers, shape = _numbers(targets, "targets")
+    for index, y in enumerate(numbers):
+        if isinstance(y, float) and math.isnan(y):
+            raise ValueError(
+                f"targets at row {index * math.prod(shape[:1]) // len(numbers)} is missing (NaN)"
+            )
+    return _numbers(outputs, name), (numbers, shape)
+
+
+def _numbers(x: Any, name: str) -> _Numbers:
     """The numbers in nested lists, arrays or data frames, and their shape."""
     if isinstance(x, Node | float) or is_number(x):
         return [x], ()
     if hasattr(x, "__array__"):
-        return _numbers(x.__array__().tolist(), name)
+        if hasattr(x, "mask") or not is_array(x):
+            from ..compiler import as_array  # loads LLVM, which plain arrays can do without
+
+            x = as_array(x, name)
+        return _numbers(x.tolist(), name)
     if isinstance(x, str | bytes | Mapping | set) or not isinstance(x, Iterable):
         raise TypeError(f"{name} must be a number or a sequence, got {type(x).__name__}: {x!r:.60}")
     rows = [_numbers(row, f"{name}[{index}]") for index, row in enumerate(x)]
