@@ -180,7 +180,7 @@ def time_checks():
 
 
 np.seterr(all="ignore")
-source = random.Random(int(sys.argv[1]) if sys.argv[1:] else 7919)
+source = random.Random(int(sys.argv[1]) if sys.argv[1:] else 104729)
 compare("Inputs from a standard normal", cases(source, lambda: source.gauss(0, 1)))
 compare(
     "Inputs from 1e-4 to 1e4", cases(source, lambda: source.choice((-1, 1)) * 10 ** source.uniform(-4, 4))

@@ -1,9 +1,11 @@
 import math
+import random
 
 import numpy as np
 import pytest
 
 import tinygrad_perceptron as tp
+from tinygrad_perceptron.check.differences import Sample, find_grain
 
 
 @pytest.mark.parametrize(
@@ -225,3 +227,11 @@ def test_a_kink_close_by_does_not_convict_a_float32_gradient(distance):
         return 5 + x * x + np.float32(0.01) * np.maximum(x - np.float32(0.7 + distance), 0)
 
     assert tp.gradcheck(f, 0.7, 1.4).verdict != "fail"
+
+
+def test_the_search_for_jumps_ends_among_neighbouring_floats():
+    def rough(x):
+        return Sample(random.Random(x).random(), 0.0)
+
+    for x in np.linspace(0.9, 4.1, 30).tolist():
+        assert find_grain(rough, x, 0.3).noise > 0.01

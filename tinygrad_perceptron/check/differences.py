@@ -143,7 +143,7 @@ def _find_jump(curve: Curve, start: float, end: float) -> tuple[float, float] | 
     """Zoom in on the roughest half, again and again. A bend, a ripple or a corner fades; a jump stays."""
     xs, sizes = np.linspace(start, end, 9).tolist(), list[float]()
     finest = max(math.ulp(start), math.ulp(end))
-    while not sizes or xs[1] - xs[0] >= finest:
+    while not sizes or xs[8] - xs[0] >= 8 * finest:
         values, noises = np.transpose([curve(x) for x in xs])
         roughness = np.nan_to_num(abs(np.diff(values, 4)) / 3, posinf=0.0)  # a jump of 1 gives up to 1
         i = int(roughness.argmax())
