@@ -1,11 +1,11 @@
+import itertools
 import math
-import random
 
 import numpy as np
 import pytest
 
 import tinygrad_perceptron as tp
-from tinygrad_perceptron.check.differences import Sample, find_grain
+from tinygrad_perceptron.check.differences import Sample, _find_jump
 
 
 @pytest.mark.parametrize(
@@ -229,9 +229,12 @@ def test_a_kink_close_by_does_not_convict_a_float32_gradient(distance):
     assert tp.gradcheck(f, 0.7, 1.4).verdict != "fail"
 
 
-def test_the_search_for_jumps_ends_among_neighbouring_floats():
-    def rough(x):
-        return Sample(random.Random(x).random(), 0.0)
+@pytest.mark.parametrize("place", [1.5, math.nextafter(1.5, 2)])
+def test_the_search_for_a_jump_ends_among_neighbouring_floats(place):
+    calls = itertools.count()
 
-    for x in np.linspace(0.9, 4.1, 30).tolist():
-        assert find_grain(rough, x, 0.3).noise > 0.01
+    def curve(x):
+        assert next(calls) < 10_000
+        return Sample(float(x > place), 0.0)
+
+    assert _find_jump(curve, place, place + 1e-9)[0] == pytest.approx(place, abs=1e-14)
