@@ -1,26 +1,40 @@
 """Compare backprop, and a claimed gradient, with finite differences."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from ..autodiff.errors import DomainError
 from ..autodiff.forms import flatten, rebuild
 from ..autodiff.functions import without_gradient
 from ..autodiff.transforms import grad
-from .report import Report
-from .subject import Point, Subject, places
+from .report import Report, Row, listed
+from .subject import Point, Subject, as_lists
 from .survey import Survey
+
+RANDOM = "unsure: f is random, or not deterministic for another reason. Seed its generator inside f."
 
 
 def gradcheck(
-    f: Callable[[Any], Any], x: Any, analytic: Any = None, *, order: int = 1, thorough: bool = False
+    f: Callable[[Any], Any],
+    x: Any = None,
+    analytic: Any = None,
+    *,
+    points: Any = None,
+    order: int = 1,
+    tolerance: float | None = None,
+    thorough: bool = False,
 ) -> Report:
     """Check the gradient of f at x, which is a number or a sequence, array or dict of numbers or leaves.
 
     `analytic` is a gradient to check as well, in the form of x, or a function of x that gives it. With
-    it, f may work on plain floats only. `order=2` adds the second derivatives, and `analytic` is then the
-    Hessian. `thorough=True` measures each input on its own even when that is slow.
+    it, f may work on plain floats only. `points` lists several x for one report. `order=2` adds the second
+    derivatives, and `analytic` is then the Hessian. `tolerance` is the relative error to accept.
+    `thorough=True` measures each input on its own even when that is slow.
 
     >>> gradcheck(lambda x: x * x, 3.0, analytic=6.0).verdict
     'pass'
@@ -29,14 +43,13 @@ def gradcheck(
         raise TypeError(f"f must be a function that computes its result from x, got {type(f).__name__}")
     if order not in (1, 2):
         raise ValueError(f"order must be 1 or 2; got {order!r}")
-    point = Point(x)
-    claims = None if analytic is None else _claims(analytic, point, order)
-    if order == 1:
-        return _check_gradient(f, point, claims, thorough)
+    if tolerance is not None and not 0 < tolerance < 1:
+        raise ValueError(f"tolerance is a relative error between 0 and 1, such as 1e-3; got {tolerance!r}")
+    if (x is None) == (points is None):
+        raise TypeError("give either x or points=, which lists several x; with points, write analytic= too")
 
-    # Second derivatives are checked as the gradients of the first, so those must be right too.
-    reports = [_check_gradient(f, point, None, thorough)]
-    reports += [_check_hessian_row(f, point, index, claims, thorough) for index in range(len(point.names))]
+    cases = [(Point(x), analytic)] if points is None else _cases(list(points), analytic)
+    reports = [r for point, claim in cases for r in _check(f, point, claim, order, tolerance, thorough)]
     return Report(
         tuple(row for report in reports for row in report.rows),
         tuple(dict.fromkeys(culprit for report in reports for culprit in report.culprits)),
@@ -44,47 +57,74 @@ def gradcheck(
     )
 
 
-def assert_gradients(
-    f: Callable[[Any], Any], x: Any, analytic: Any = None, *, order: int = 1, thorough: bool = False
-) -> None:
+def assert_gradients(f: Callable[[Any], Any], x: Any = None, analytic: Any = None, **options: Any) -> None:
     """gradcheck for tests: anything but a pass raises an AssertionError that holds the report."""
     __tracebackhide__ = True  # pytest then points at the caller
-    report = gradcheck(f, x, analytic, order=order, thorough=thorough)
-    if not report:
+    if not (report := gradcheck(f, x, analytic, **options)):
         raise AssertionError(str(report))
 
 
+def _cases(points: list[Any], analytic: Any) -> list[tuple[Point, Any]]:
+    claims = [analytic] * len(points) if analytic is None or callable(analytic) else as_lists(analytic)
+    if not points or not isinstance(claims, list) or len(claims) != len(points):
+        raise ValueError(f"points has {len(points)} entries: it needs some, and analytic one for each")
+    return [(Point(x, f" at points[{i}]"), claim) for i, (x, claim) in enumerate(zip(points, claims))]
+
+
+def _check(
+    f: Callable[[Any], Any], point: Point, analytic: Any, order: int, tolerance: float | None, thorough: bool
+) -> Iterator[Report]:
+    claims, size = None if analytic is None else _claims(analytic, point, order), len(point.names)
+
+    def survey(subject: Subject, claims: list[float] | None) -> Report:
+        if not subject.is_random():
+            if subject is origin and subject.ignores_x():
+                raise ValueError("f ignores all of x, and 0 against 0 is no check: compute the result from x")
+            report = Survey(subject, claims, tolerance).run(origin, thorough=thorough)
+            if report or not subject.is_random():  # a late change in f may be the cause
+                return report
+        return Report(tuple(Row(name, "unsure") for name in point.names), notes=(RANDOM,))
+
+    try:
+        origin = Subject(f, point, floats_allowed=claims is not None and order == 1)
+        # Second derivatives are checked as the gradients of the first, so those must be right too.
+        yield survey(origin, claims if order == 1 else None)
+        for index, name in enumerate(point.names if order == 2 else ()):
+            slope = Subject(partial(_slope, f, index), point, floats_allowed=False)
+            report = survey(slope, claims and claims[index * size : (index + 1) * size])
+            rows = (
+                replace(row, name=f"{name.removesuffix(point.suffix)}, {row.name}") for row in report.rows
+            )
+            yield replace(report, rows=tuple(rows))
+    except DomainError as error:
+        yield Report(tuple(Row(name, "undefined") for name in point.names), notes=(f"undefined: {error}.",))
+
+
+def _slope(f: Callable[[Any], Any], index: int, x: Any) -> Any:
+    return flatten(grad(f)(x))[index]
+
+
 def _claims(analytic: Any, point: Point, order: int) -> list[float]:
-    """The claimed derivatives in the order of x's numbers, whatever the order of a dict's keys."""
     if callable(analytic):
         with point.moved({}):
             analytic = analytic(rebuild(point.form, point.given))
-    numbers = [without_gradient(number) for number in flatten(analytic, "analytic")]
     form = point.form if order == 1 else rebuild(point.form, [point.form] * len(point.names))
-    wanted, given = list(places(form)), list(places(analytic))
-    if len(given) != len(wanted):
-        raise ValueError(f"analytic has {len(given)} numbers, but x calls for {len(wanted)}")
-    if sorted(given) == sorted(wanted) and len(by_place := dict(zip(given, numbers))) == len(numbers):
-        return [by_place[place] for place in wanted]
-    if isinstance(analytic, Mapping):
-        raise ValueError(f"analytic has entries for {', '.join(given)}, but x has {', '.join(wanted)}")
+    return list(map(without_gradient, _in_order(as_lists(analytic), as_lists(form), "analytic")))
+
+
+def _in_order(claim: Any, form: Any, name: str) -> list[Any]:
+    """The claim's numbers in the order of the form's. A list may stand for a dict, and a column for a row."""
+    if isinstance(claim, Mapping):
+        keys = [*form] if isinstance(form, Mapping) else []
+        if claim.keys() != set(keys):
+            raise ValueError(f"{name} has entries for {listed([*claim])}, but x has {listed(keys) or 'none'}")
+        return [n for key in form for n in _in_order(claim[key], form[key], f"{name}[{key!r}]")]
+    numbers, form = flatten(claim, name), [*form.values()] if isinstance(form, Mapping) else form
+    given, wanted = (np.array(part, dtype=object).shape for part in (claim, form))
+    if math.prod(wanted) != len(flatten(form)):  # its parts differ in shape
+        if given[:1] == wanted[:1]:
+            return [n for i, part in enumerate(form) for n in _in_order(claim[i], part, f"{name}[{i}]")]
+        wanted = (len(flatten(form)),)
+    if len(numbers) != math.prod(wanted) or [n for n in given if n != 1] != [n for n in wanted if n != 1]:
+        raise ValueError(f"{name} has shape {given}, but x calls for shape {wanted}")
     return numbers
-
-
-def _check_gradient(
-    f: Callable[[Any], Any], point: Point, claims: list[float] | None, thorough: bool
-) -> Report:
-    subject = Subject(f, point, floats_allowed=claims is not None)
-    if math.isfinite(subject.here.value) and subject.ignores_x():
-        raise ValueError("f ignores all of x, and 0 against 0 is no check: compute the result from x")
-    return Survey(subject, claims, thorough=thorough).run()
-
-
-def _check_hessian_row(
-    f: Callable[[Any], Any], point: Point, index: int, claims: list[float] | None, thorough: bool
-) -> Report:
-    size = len(point.names)
-    subject = Subject(lambda x: flatten(grad(f)(x))[index], point, floats_allowed=False)
-    report = Survey(subject, claims and claims[index * size : (index + 1) * size], thorough=thorough).run()
-    rows = tuple(replace(row, name=f"{point.names[index]}, {row.name}") for row in report.rows)
-    return replace(report, rows=rows)
