@@ -30,10 +30,10 @@ def slope(out):
 
 
 print('1. The update in the forum tutorial "An introduction to Perceptrons".')
-print("The weight's has ŷ for σ′ and no x, and the bias's has no σ′.\n")
+print("The weight's has the output for the sigmoid's slope and no x, and the bias's has no slope.\n")
 print(tp.gradcheck(cost, START, by_hand(lambda x, out: out, lambda out: 1.0)))
 
-print("\nWith σ′ put back, the weight has one mistake left, and the check can name it.\n")
+print("\nWith that slope put back, the weight has one mistake left, and the check can name it.\n")
 print(tp.gradcheck(cost, START, by_hand(lambda x, out: slope(out), slope)))
 
 print("\nWith x put back too:\n")

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import tinygrad_perceptron as tp
-from tinygrad_perceptron.autodiff.labels import for_stdout
 
 TIME_STEP, READINGS = 0.05, 200
 
@@ -37,4 +36,4 @@ fit = least_squares(tp.jit(residuals), [9.0, 0.5, 1.0], jac=tp.jit(tp.jacobian(r
 noise_variance = fit.fun @ fit.fun / (READINGS - len(truth))
 errors = np.sqrt(np.diag(noise_variance * np.linalg.inv(fit.jac.T @ fit.jac)))
 for (name, true), estimate, error in zip(truth.items(), fit.x, errors):
-    print(for_stdout(f"{name:<12} {estimate:.4f} ± {error:.4f}   (true: {true})"))
+    print(f"{name:<12} {estimate:.4f} +/- {error:.4f}   (true: {true})")

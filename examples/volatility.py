@@ -36,4 +36,4 @@ fit = minimize(cost, [0.5, 0.3, 0.3], args=(returns,), jac=True, method=tp.insid
 information = len(returns) * tp.jit(tp.hessian(minus_log_likelihood))(fit.x, returns)
 errors = np.sqrt(np.diag(np.linalg.inv(information)))
 for (name, true), estimate, error in zip(truth.items(), fit.x, errors):
-    print(f"{name:<7} {estimate:.4f} ± {error:.4f}   (true: {true})")
+    print(f"{name:<7} {estimate:.4f} +/- {error:.4f}   (true: {true})")

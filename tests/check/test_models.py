@@ -175,7 +175,7 @@ def test_a_wrong_claim_for_one_parameter_of_a_network():
     claims = [parameter.grad for parameter in network.parameters]
     claims[-1] *= 2
     report = tp.gradcheck(network.cost, network.parameters, claims)
-    assert str(report.culprit) == "The claimed gradient for b³₁ has an extra factor of 2."
+    assert str(report.culprit) == "The claimed gradient for b[3]₁ has an extra factor of 2."
 
 
 def test_a_network_with_a_wrong_rule_stops_early(monkeypatch):

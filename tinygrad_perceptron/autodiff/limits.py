@@ -112,7 +112,7 @@ def _flow_through(
         keys = list(map(id, node.operands))
         if node.rule and any(key in values or key in positions for key in keys):
             points[node] = [
-                nudged(seen, nudge, positions[key]) if key in positions else values.get(key, seen)
+                nudged(seen, nudge, positions[key]) if key in positions and nudge else values.get(key, seen)
                 for key, seen in zip(keys, node.inputs)
             ]
             values[id(node)] = node.rule.forward(*points[node])

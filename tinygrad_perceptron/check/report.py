@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ..autodiff.labels import for_stdout
 from ..autodiff.value import Value
 from .verdict import WORST_FIRST, Verdict, worst
 
@@ -44,7 +45,7 @@ class Culprit:
     node: Value | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
-        return self.message
+        return for_stdout(self.message)
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,13 +69,13 @@ class Report:
         return self.verdict == "pass"
 
     def __repr__(self) -> str:
-        table = self._table()
+        table = [list(map(for_stdout, row)) for row in self._table()]
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = [
             "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), verdict])
             for name, *numbers, verdict in table
         ]
-        return "\n".join([self._headline(), *lines, *self._remarks()])
+        return for_stdout("\n".join([self._headline(), *lines, *self._remarks()]))
 
     def _repr_html_(self) -> str:
         headings, *rows = self._table()
@@ -113,7 +114,7 @@ class Report:
                 arrays.setdefault(row.name.partition("[")[0], []).append(row)
             if 1 < len(arrays) <= MOST_ROWS_SHOWN:
                 summary += [f"{name}: {_tally(rows)}" for name, rows in arrays.items()]
-        return [*summary, *map(str, self.culprits), *self.notes]
+        return [*summary, *[culprit.message for culprit in self.culprits], *self.notes]
 
 
 def _tally(rows: Sequence[Row]) -> str:
