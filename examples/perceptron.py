@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 import tinygrad_perceptron as tp
-from tinygrad_perceptron.autodiff.labels import for_stdout
 
 with Path(__file__).with_name("iris.csv").open(newline="") as file:
     header, *rows = csv.reader(file)
@@ -24,13 +23,13 @@ held_out = np.arange(len(X)) % 4 == 0
 X = (X - X[~held_out].mean(axis=0)) / X[~held_out].std(axis=0)  # the held-out rows have no say in the scale
 X_train, y_train, X_test, y_test = X[~held_out], y[~held_out], X[held_out], y[held_out]
 
-print(for_stdout("1. Build: ŷ = σ(Σ wᵢxᵢ + b), from Values"))
+print("1. Build: sigmoid(w1 x1 + ... + w4 x4 + b), from Values")
 weights = [tp.Value(0.1, label=f"w{index}") for index in "₁₂₃₄"]
 bias = tp.Value(0.0, label="b")
 predictions = [tp.sigmoid(sum(w * x for w, x in zip(weights, row)) + bias) for row in X_train]
 cost = tp.mse(predictions, y_train)
 cost.backward()
-print(for_stdout(f"   cost on {len(X_train)} flowers: {cost:.6f}, ∂C/∂b = {bias.grad:.6f}"))
+print(f"   cost on {len(X_train)} flowers: {cost:.6f}, dC/db = {bias.grad:.6f}")
 
 print("\n2. Check: the same neuron as a Perceptron, and its gradient three ways")
 model = tp.Perceptron(4, weights=[w.data for w in weights], bias=bias.data)
@@ -38,7 +37,7 @@ print(tp.check_perceptron(model, X_train, y_train))
 
 print("\n3. Train: gradient descent on compiled code")
 history = tp.fit(model, X_train, y_train, epochs=1000, lr=1.0)
-print(for_stdout(f"   cost {history.costs[0]:.4f} → {history.costs[-1]:.4f}"))
+print(f"   cost {history.costs[0]:.4f} to {history.costs[-1]:.4f}")
 for name, weight in zip([*header[:-1], "bias"], model.parameters()):
     print(f"   {name:<13}{weight:+.3f}")
 right = (model.predict(X_test) > 0.5) == y_test

@@ -3,7 +3,6 @@
 import warnings
 
 import tinygrad_perceptron as tp
-from tinygrad_perceptron.autodiff.labels import for_stdout
 
 xs = [-2, -1, 0, 1, 2]
 line = [2 * x + 1 for x in xs]
@@ -16,7 +15,7 @@ def train(title, activation, targets, epochs):
     with warnings.catch_warnings(action="ignore"):  # history.advice says the same, in its place below
         history = tp.fit(model, xs, targets, epochs=epochs, lr=0.1, batch_size=1, shuffle=False)
 
-    print(f"{for_stdout(title)}\n{'x':>4}{'target':>10}{'before':>10}{'after':>10}")
+    print(f"{title}\n{'x':>4}{'target':>10}{'before':>10}{'after':>10}")
     for x, *outputs in zip(xs, targets, before, model.predict(xs)):
         print(f"{x:>4}" + "".join(f"{output:>10.4f}" for output in outputs))
     print(f"w = {model.weights[0]:.4f}, b = {model.bias:.4f}, cost = {history.costs[-1]:.4g}\n")
@@ -31,4 +30,9 @@ print(
 )
 
 train("2. The identity activation recovers the line", "identity", line, epochs=100)
-train("3. So does a sigmoid, given targets σ(2x + 1)", "sigmoid", [tp.sigmoid(y) for y in line], epochs=2000)
+train(
+    "3. So does a sigmoid, given targets sigmoid(2x + 1)",
+    "sigmoid",
+    [tp.sigmoid(y) for y in line],
+    epochs=2000,
+)

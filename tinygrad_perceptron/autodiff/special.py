@@ -21,8 +21,10 @@ _SQRT_TAU = math.sqrt(math.tau)
 
 
 def _polynomial(coefficients: Sequence[float], x: Number) -> Number:
-    """Σ cₖxᵏ"""
-    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+    """Σ cₖxᵏ, with neighbours paired so that the processor need not wait for one term after another."""
+    paired = [low + high * x for low, high in zip(coefficients[::2], coefficients[1::2])]
+    paired += coefficients[2 * len(paired) :]
+    return paired[0] if len(paired) == 1 else _polynomial(paired, x * x)
 
 
 # The gamma function. Below 0 it is mirrored: Γ(x) Γ(1 − x) = π / sin πx.

@@ -14,7 +14,9 @@ from .arguments import Forms, Signature, assembler, int_flags, objects, split, t
 from .packing import PackedRows
 from .recording import Cache, Versions
 from .rows import RowCode, RowFunction, Rows, compile_rows
+from .shortcut import Shortcut, no_shortcut, shortcut_for
 from .table import Floats, as_table, require_same_index, require_same_rows
+from .threads import WORTH_A_THREAD
 from .watch import Unwatched
 
 _CACHED_FORMS = 8
@@ -40,13 +42,30 @@ class Cost(Unwatched):
         self._loss, self._shapes = loss, (X.shape[1:], None if y is None else y.shape[1:])
         self._data = PackedRows(X.reshape(len(X), -1), targets.reshape(len(X), -1 if targets.size else 0))
         self._signature = Signature()
+        self._shortcut: Shortcut = no_shortcut
+        self._rows_of_shortcut: Rows | None = None
         self._versions: Versions[Rows] = Versions(_CACHED_FORMS)
         self._code: Cache[RowCode] = Cache(_CACHED_FORMS)
 
     def __call__(self, params: Any, *args: Any) -> tuple[float, Any]:
+        shortcut = self._shortcut
+        if (result := shortcut(params, args)) is not None:
+            return result  # type: ignore[no-any-return]
         rows, numbers = self._rows(params, args)
         sums = rows.compute("mean and gradient", numbers, self._data)
+        if rows is not self._rows_of_shortcut:
+            self._rows_of_shortcut, self._shortcut = rows, self._shortcut_to(rows, params, args)
         return sums.item(-1), rows.extra(sums)
+
+    def _shortcut_to(self, rows: Rows, params: Any, args: tuple[Any, ...]) -> Shortcut:
+        kernel, data = rows.code.kernel("mean and gradient", careful=False), self._data
+        if rows.leaves() or data.n_rows * kernel.work >= WORTH_A_THREAD:
+            return no_shortcut
+        forms = self._signature.split(params, args, [])
+        results = [(("number", 1, None), forms[0][1]), (forms[0], 0)]
+        return shortcut_for(
+            forms, results, rows.watch.holds, kernel.function, kernel.workspaces, data.address, data.n_groups
+        )
 
     def hessian(self, params: Any, *args: Any) -> Floats:
         """The mean's second derivatives, by the numbers of params in order."""

@@ -37,10 +37,9 @@ from .recording import Cache, Recording, Versions, record
 from .rows import MAX_OPERATIONS as MAX_WITH_WEIGHTS
 from .rows import run_eagerly
 from .schedule import schedule
-from .shortcut import Shortcut, no_shortcut, shortcut_for
+from .shortcut import Latest, Shortcut, no_shortcut, shortcut_for
 from .table import Floats
 from .trace import Trace, Traced
-from .watch import Unwatched
 
 MAX_OPERATIONS = 300_000
 _WAY_OUT = "For a long loop, use scan. To sum a loss over the rows of a data set, use compile_cost."
@@ -67,7 +66,7 @@ class Jitted:
         functools.update_wrapper(self, f, updated=())
         self._versions: Versions[_Version] = Versions(_CACHED_FORMS)
         self._code: Cache[_Scalars | Calls] = Cache(_CACHED_FORMS)
-        self._signature, self._latest = Signature(), _Latest()
+        self._signature, self._latest = Signature(), Latest()
 
     __wrapped__: Callable[..., Any]
 
@@ -104,13 +103,6 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
-
-
-class _Latest(Unwatched):
-    shortcut: Shortcut
-
-    def __init__(self) -> None:
-        self.shortcut = no_shortcut
 
 
 def _record(f: Callable[..., Any], forms: Forms) -> Recording:
@@ -209,7 +201,9 @@ class _Version:
     def shortcut(self) -> Shortcut:
         if isinstance(self._code, Calls) or self._outside:
             return no_shortcut
-        return shortcut_for(self._forms, self._form, self._watch.holds, *self._code.compiled(careful=False))
+        return shortcut_for(
+            self._forms, [(self._form, 0)], self._watch.holds, *self._code.compiled(careful=False)
+        )
 
     def run(self, pieces: list[Any]) -> Any:
         results, fine = self._code.run(pieces, self._outside)

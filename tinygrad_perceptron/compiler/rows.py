@@ -154,7 +154,7 @@ class Rows(Unwatched):
         self, f: RowFunction, parameters: Sequence[Value], recording: Recording, code: RowCode
     ) -> None:
         self.parameters, self.extra, self.code = parameters, recording.extra, code
-        self._f, self._outside = f, recording.outside
+        self._f, self._outside, self.watch = f, recording.outside, recording.watch
 
     def leaves(self) -> list[float]:
         """The present numbers of the outside Values that are not parameters."""

@@ -3,7 +3,7 @@
 A small function runs in less time than it takes to split its arguments and put its results together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ..autodiff.op import current_trace
 from .arguments import Form, Forms, assembler
 from .native import Workspaces
+from .watch import Unwatched
 
 # shortcut(x, args) gives the result, or None to leave the call to the general code.
 Shortcut = Callable[[Any, tuple[Any, ...]], Any]
@@ -26,7 +27,7 @@ def shortcut(x0, args):
         return None
     try:
         {copies}
-        return {result} if function(address) == 0.0 else None
+        return {result} if function(address, {more_arguments}) == 0.0 else None
     except ValueError:  # a memoryview takes only an array of its own type and length
         return None
     finally:
@@ -38,14 +39,20 @@ def no_shortcut(x: Any, args: tuple[Any, ...]) -> None:
     return None
 
 
+class Latest(Unwatched):
+    def __init__(self) -> None:
+        self.shortcut: Shortcut = no_shortcut
+
+
 def shortcut_for(
     forms: Forms,
-    result: Form,
+    results: Sequence[tuple[Form, int]],
     holds: Callable[[], bool],
-    function: Callable[[int], float],
+    function: Callable[..., float],
     workspaces: Workspaces,
+    *more_arguments: int,
 ) -> Shortcut:
-    """For arguments that are floats or flat arrays."""
+    """For arguments that are floats or flat arrays. `results` gives each one's form, and where it starts."""
     tests, copies, start = [], [], 0
     views: list[Callable[[Any], Any]] = []  # each makes one from a workspace
 
@@ -82,9 +89,10 @@ def shortcut_for(
 
     source = _TEMPLATE.format(
         later_names=", ".join(f"x{i}" for i in range(1, len(forms))),
+        more_arguments=", ".join(map(str, more_arguments)),
         tests=" and ".join(tests),
         copies="; ".join(copies),
-        result=written(result, 0),
+        result=f"({', '.join(written(*result) for result in results)})",
         views="".join(f"view{i}, " for i in range(len(views))),
     )
     names = {"ndarray": np.ndarray, "tracing": current_trace.get, "idle": []}
