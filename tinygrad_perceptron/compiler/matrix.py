@@ -96,11 +96,11 @@ class OuterProduct:
                             )
                             group.carried = [
                                 emitter.product("chain", a, b).plus(total)
-                                for (a, b), total in zip(itertools.product(left, right), group.carried)
+                                for (b, a), total in zip(itertools.product(right, left), group.carried)
                             ]
                     use.carried = group.carried
                 rows = [cell_at(block.shared.at(emitter.results_at), j) for j in js]
-                for (row, k), total in zip(itertools.product(rows, ks), use.carried):
+                for (k, row), total in zip(itertools.product(ks, rows), use.carried):
                     row(k).add(total.sum_of_lanes())
 
 
