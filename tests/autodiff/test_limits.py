@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from reference import backprop
 
 import tinygrad_perceptron as tp
+from tinygrad_perceptron.compiler import emit
 
 
 def in_a_scan(f):
@@ -94,6 +95,14 @@ def test_curvature_is_not_lost(f):
     for hessian in tp.hessian(f), tp.jit(tp.hessian(f)), tp.compile_cost(lambda v, x: x * f(v), [1]).hessian:
         with pytest.raises(tp.DomainError):
             hessian([0.0, 0.0])
+
+
+def test_a_branch_that_is_not_taken_is_no_cause_for_doubt(monkeypatch):
+    monkeypatch.setattr(emit, "_settles", None)
+    f = tp.jit(
+        tp.grad(lambda v: tp.where(v[0] > 0, tp.log(tp.sqrt(v[0] * v[1])), 3 * v[0]) + tp.sqrt(tp.relu(v[1])))
+    )
+    assert [str(f(np.array([0.0, -4.0]))) for _ in range(3)] == ["[3. 0.]"] * 3
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])

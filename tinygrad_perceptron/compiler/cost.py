@@ -58,7 +58,7 @@ class Cost(Unwatched):
         return sums.item(-1), rows.extra(sums)
 
     def _shortcut_to(self, rows: Rows, params: Any, args: tuple[Any, ...]) -> Shortcut:
-        kernel, data = rows.code.kernel("mean and gradient", careful=False), self._data
+        kernel, data = rows.code.kernel("mean and gradient", rows.code.retry.first), self._data
         if rows.leaves() or data.n_rows * kernel.work >= WORTH_A_THREAD:
             return no_shortcut
         forms = self._signature.split(params, args, [])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .emit import Emitter
+from .emit import Care, Emitter
 from .kernel import Kernel
 from .loops import needed_for
 from .native import WIDEST_VECTOR, MachineCode, Workspaces, address_of, aligned_zeros, padded, register_width
@@ -57,7 +57,7 @@ class Descent:
         self._X, self._y, self._batch_size, self.has_batches = X, y, batch_size, batch_size < len(X)
         self._packed = None if self.has_batches else PackedRows(X, y)
         self.on_rows: Callable[[int], object] = lambda count: None  # hears of progress
-        self._orders, self._careful = _orders(len(X), random if self.has_batches else None), False
+        self._orders, self._care = _orders(len(X), random if self.has_batches else None), Care.FAST
         self._memory: _Memory | None = None
 
     def start_cost(self, rows: Rows, point: Point, in_background: bool) -> Callable[[], float]:
@@ -68,8 +68,10 @@ class Descent:
             if not defined:  # the cost may be all right even if its gradient is not
                 cost = rows.mean([point.weights], self._X, self._y)
             return lambda: cost
-        work = len(self._X) * rows.code.kernel("mean", False).work
-        rows.code.kernel("gradient", False, one_row=self._batch_size == 1)  # written while LLVM compiles that
+        work = len(self._X) * rows.code.kernel("mean", Care.FAST).work
+        rows.code.kernel(
+            "gradient", Care.FAST, one_row=self._batch_size == 1
+        )  # written while LLVM compiles that
         task = functools.partial(rows.mean, [point.weights], self._X, self._y, not in_background)
         return ahead(task, work) if in_background else task
 
@@ -78,23 +80,21 @@ class Descent:
         if self._packed is not None and point.sums is None:
             self.start_cost(rows, point, in_background=False)
         order = next(self._orders)
-        after, fine = self._epoch(self._careful, rows, point, rule, order)
-        if not (fine or self._careful):
+        after, fine = self._epoch(self._care, rows, point, rule, order)
+        if not fine and self._care is Care.FAST:
             # Weights sit exactly where 0 meets an infinite slope because they start there, so look just once.
             if self.has_batches:
                 rows.attempt("gradient", [point.weights], (self._X, self._y))
-            after, fine = self._epoch(True, rows, point, rule, order)
-            self._careful = fine
+            after, fine = self._epoch(Care.FULL, rows, point, rule, order)
+            self._care = Care.FULL if fine else Care.FAST
         return after if fine else None
 
-    def _epoch(
-        self, careful: bool, rows: Rows, point: Point, rule: Rule, order: _Order
-    ) -> tuple[Point, bool]:
+    def _epoch(self, care: Care, rows: Rows, point: Point, rule: Rule, order: _Order) -> tuple[Point, bool]:
         size, alarm = self._batch_size, 0.0
         if self.has_batches:
-            kernel = rows.code.kernel("gradient", careful, one_row=size == 1)
+            kernel = rows.code.kernel("gradient", care, one_row=size == 1)
         else:
-            kernel = rows.code.kernel("mean and gradient", False)
+            kernel = rows.code.kernel("mean and gradient", Care.FAST)
         memory = self._memory
         if memory is None or memory.kernel is not kernel or memory.rule != rule.update:
             # A table can be updated where it is read, once the whole batch has read it.
@@ -180,7 +180,7 @@ def _compile(
         inputs, outputs = program.indices_of(columns), program.indices_of([0.0, new_weight, *new_state])
         ticks = program.indices_of(new_clock)
     lanes = register_width()
-    emitter = Emitter(program, 0, lanes, careful=True)
+    emitter = Emitter(program, 0, lanes, Care.FULL)
     order = schedule(emitter.instructions, needed_for(emitter, [*outputs, *ticks]))
     per_weight = [index for index in order if index in emitter.varying]
 

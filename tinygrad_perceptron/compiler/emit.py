@@ -1,11 +1,13 @@
 """The module that a program becomes, and where its numbers live in memory."""
 
+import enum
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..autodiff.collector import cached_property
 from ..autodiff.limits import fades
 from .ir import Function, Module, Reg, add_up, spacing
 from .native import WIDEST_VECTOR, Workspaces, padded, register_width
@@ -18,25 +20,39 @@ from .table import Floats
 Outcome: TypeAlias = tuple[Floats, bool, bool]
 
 
-def carefully(attempt: Callable[..., tuple[Floats, bool]], has_derivatives: bool, *arguments: Any) -> Outcome:
-    """Code comes in two versions. attempt(careful, nudge, *arguments) gives one's numbers, and if fine.
+class Care(enum.IntEnum):
+    """The versions of some code. Each is compiled when the one before it has raised its alarm."""
 
-    The fast one fuses multiplications with additions, and does not test the chain rule's factors for zero.
-    Where that could matter, a number is not finite and the code raises an alarm. The careful one, compiled
-    only then, lets 0 win over inf. As in limits.py, that is right if nudged inputs give much the same.
-    """
-    numbers, fine = attempt(False, 0.0, *arguments)
-    if fine:
-        return numbers, True, True
-    numbers, fine = attempt(True, 0.0, *arguments)
-    if not has_derivatives or np.isnan(numbers).any():
-        return numbers, fine, True
-    return numbers, fine, _settles(numbers, attempt, arguments)
+    FAST = 0  # fuses multiplications with additions, and does not test the chain rule's factors for zero
+    MASKING = 1  # lets the 0 of a branch that was not taken win over inf and NaN
+    FULL = 2  # computes as the eager engine does, and lets any 0 win
+
+
+class Retry:
+    """Chooses between the versions. Where they could differ, a number is not finite and raises the alarm."""
+
+    first = Care.FAST
+
+    def run(
+        self, attempt: Callable[..., tuple[Floats, bool]], has_derivatives: bool, *arguments: Any
+    ) -> Outcome:
+        """attempt(care, nudge, *arguments) gives a version's numbers, and whether all was fine."""
+        numbers, fine = attempt(self.first, 0.0, *arguments)
+        if not fine and has_derivatives and self.first is Care.FAST:
+            numbers, fine = attempt(Care.MASKING, 0.0, *arguments)
+            self.first = Care.MASKING if fine else Care.FAST
+        if fine:
+            return numbers, True, True
+        numbers, fine = attempt(Care.FULL, 0.0, *arguments)
+        is_in_doubt = has_derivatives and not np.isnan(numbers).any()
+        return numbers, fine, not is_in_doubt or _settles(numbers, attempt, arguments)
 
 
 def _settles(numbers: Floats, attempt: Callable[..., tuple[Floats, bool]], arguments: Sequence[Any]) -> bool:
+    """As in limits.py, a 0 that won is right if nudged inputs give much the same."""
+
     def gap_at(nudge: float) -> Floats:
-        there = attempt(True, nudge, *arguments)[0]
+        there = attempt(Care.FULL, nudge, *arguments)[0]
         gap = np.where(abs(there - numbers) <= 1e-12 * abs(numbers), 0.0, there - numbers)
         return np.where(np.isinf(numbers), np.where(there * numbers > 0, 1 / there, np.nan), gap)
 
@@ -52,9 +68,9 @@ class Emitter:
     part first, so a number gets a home when a later part asks for it, and others stay in registers.
     """
 
-    def __init__(self, program: Program, n_results: int, lanes: int, careful: bool, n_spare: int = 0) -> None:
+    def __init__(self, program: Program, n_results: int, lanes: int, care: Care, n_spare: int = 0) -> None:
         """`n_spare` more cells follow the results, from `padded(n_results, WIDEST_VECTOR)` on."""
-        self.program, self.lanes, self.careful = program, lanes, careful
+        self.program, self.lanes, self.care = program, lanes, care
         self.instructions = list(program.instructions)
         self.module = Module()
         self.n_columns = 0  # of a packed row
@@ -141,16 +157,26 @@ class Emitter:
             return op, operands[0] if op == "take" else index, self.place(index)
         return op, *map(self.place, operands)
 
-    # The two versions, and the alarm
+    # The versions, and the alarm
+
+    @cached_property
+    def flat(self) -> set[int]:
+        """The numbers that only ever jump between constants, as the slopes of where and relu do."""
+        flat: set[int] = set()
+        for index, (op, operands, _) in enumerate(self.program.instructions):
+            chosen = operands[1:] if op == "where" else operands
+            if op == "constant" or (op in ("where", "sub", "mul", "neg") and flat.issuperset(chosen)):
+                flat.add(index)
+        return flat
 
     def product(self, op: str, a: Reg, b: Reg) -> Reg:
-        if not self.careful:
+        if self.care < Care.FULL:
             return a.times(b)
         return (a.differs(0.0) & b.differs(0.0)).select(a * b, 0.0) if op == "chain" else a * b
 
     def may_differ(self, op: str, totals: list[Reg]) -> list[Reg]:
         """A fused sum can give inf where the eager one gives NaN, and a later op could hide that."""
-        return totals if op == "dot" and not self.careful else []
+        return totals if op == "dot" and self.care < Care.FULL else []
 
     def require_finite(self, shared: Reg, numbers: Sequence[Reg]) -> None:
         if numbers:

@@ -16,7 +16,7 @@ from ..autodiff.op import Number
 from ..autodiff.ops import CHAIN
 from ..autodiff.sweep import derivatives
 from ..autodiff.value import among, graph_order
-from .emit import compact
+from .emit import Care, compact
 from .matrix import Scatter
 from .native import WIDEST_VECTOR, padded
 from .program import Program
@@ -24,7 +24,7 @@ from .stages import Outputs
 from .trace import BY_CALL, BY_ROW, Table, Taken, Trace, Traced
 
 
-def gradient_outputs(program: Program, objective: Number, value: Number | None, careful: bool) -> Outputs:
+def gradient_outputs(program: Program, objective: Number, value: Number | None, care: Care) -> Outputs:
     """Results for the gradient by each argument, and then for the mean of `value`."""
     trace, weight = program.trace, program.trace.columns[-1]
     n_results = trace.n_trained + 1
@@ -37,7 +37,7 @@ def gradient_outputs(program: Program, objective: Number, value: Number | None, 
     nodes: Sequence[Number] = graph_order([objective], among(stops))
 
     shared = [cell for table in tables.values() for cell in table.cells]
-    if not careful:  # an infinite slope must meet each row's own factor, as it does eagerly
+    if care is Care.FAST:  # an infinite slope must meet each row's own factor, as it does eagerly
         shared += [
             x for node in nodes if node.changes == BY_ROW and id(node) not in stops for x in node.operands
         ]

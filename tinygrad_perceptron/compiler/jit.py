@@ -28,7 +28,7 @@ from .arguments import (
     together,
 )
 from .calls import Calls
-from .emit import Emitter, carefully
+from .emit import Care, Emitter, Retry
 from .loops import needed_for
 from .native import MachineCode, Workspaces
 from .part import scalar_code
@@ -144,32 +144,35 @@ class _Scalars:
     """A graph as scalar code."""
 
     def __init__(self, trace: Trace, results: list[Number]) -> None:
-        self._trace, self._results = trace, results
-        self._code: dict[bool, tuple[Callable[[int], float], Workspaces]] = {}
+        self._trace, self._results, self.retry = trace, results, Retry()
+        self._code: dict[Care, tuple[Callable[[int], float], Workspaces]] = {}
 
     def run(self, pieces: list[Any], outside: list[Value]) -> tuple[Floats, bool]:
-        results, fine, settled = carefully(self._attempt, self._trace.has_derivatives, pieces, outside)
+        results, fine, settled = self.retry.run(self._attempt, self._trace.has_derivatives, pieces, outside)
         return results, fine and settled
 
     def _attempt(
-        self, careful: bool, nudge: float, pieces: list[Any], outside: list[Value]
+        self, care: Care, nudge: float, pieces: list[Any], outside: list[Value]
     ) -> tuple[Floats, bool]:
-        function, workspaces = self._code.get(careful) or self.compiled(careful)
+        function, workspaces = self._code.get(care) or self.compiled(care)
         workspace = workspaces.take(
-            pieces, as_floats([*data_of(outside), nudge]) if outside or careful else None
+            pieces, as_floats([*data_of(outside), nudge]) if outside or care is Care.FULL else None
         )
         alarm = function(workspace.address)
         results = workspace.results.copy()
         workspaces.append(workspace)
         return results, alarm == 0
 
-    def compiled(self, careful: bool) -> tuple[Callable[[int], float], Workspaces]:
-        if careful in self._code:
-            return self._code[careful]
+    def compiled(self, care: Care) -> tuple[Callable[[int], float], Workspaces]:
+        if care in self._code:
+            return self._code[care]
         with self._trace.running():
-            program, has_derivatives = program_for(self._trace, careful), self._trace.has_derivatives
+            program, has_derivatives = (
+                program_for(self._trace, care is Care.FULL),
+                self._trace.has_derivatives,
+            )
             outputs = program.indices_of(self._results)
-            emitter, sinks = Emitter(program, len(outputs), 1, careful), []
+            emitter, sinks = Emitter(program, len(outputs), 1, care), []
             for cell, index in enumerate(outputs, start=emitter.results_at):
                 if (constant := program.constant_at(index)) is None:
                     sinks.append(emitter.sink("store", index, cell))
@@ -184,7 +187,7 @@ class _Scalars:
             has_derivatives |= any(instruction.op == "chain" for instruction in program.instructions)
             code.finish(emitter.alarm(code.parameters[0], on_results=has_derivatives))
             function = MachineCode(str(emitter.module)).function("run", "ptr", "double")
-            return self._code.setdefault(careful, (function, emitter.workspaces()))
+            return self._code.setdefault(care, (function, emitter.workspaces()))
 
 
 class _Version:
@@ -202,7 +205,7 @@ class _Version:
         if isinstance(self._code, Calls) or self._outside:
             return no_shortcut
         return shortcut_for(
-            self._forms, [(self._form, 0)], self._watch.holds, *self._code.compiled(careful=False)
+            self._forms, [(self._form, 0)], self._watch.holds, *self._code.compiled(self._code.retry.first)
         )
 
     def run(self, pieces: list[Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..autodiff.collector import cached_property
-from .emit import Emitter
+from .emit import Care, Emitter
 from .ir import Function, Reg
 from .native import MachineCode, address_of
 from .packing import PackedRows, packer
@@ -36,11 +36,11 @@ class Kernel:
         outputs: Outputs,
         widths: tuple[int, int],
         lanes: int,
-        careful: bool,
+        care: Care,
         packed: bool,
     ) -> None:
         self.outputs, self._widths = outputs, widths
-        emitter = Emitter(program, outputs.n_results, lanes, careful, outputs.n_spare)
+        emitter = Emitter(program, outputs.n_results, lanes, care, outputs.n_spare)
         emitter.n_columns = sum(widths) + 1
         writer = _Writer(emitter, outputs)
         self._pack = None if packed else packer(lanes)  # the code holds only its address

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from . import vector_math
-from .emit import Emitter
+from .emit import Care, Emitter
 from .ir import Function, Reg, add_up
 from .program import DOTS
 
@@ -90,7 +90,10 @@ class PartWriter:
             op = instructions[step[0]].op
             if op in _SINKS:
                 place, write = _SINKS[op]
-                write(self._cell(place, [instructions[i].position for i in step]), self.number(*operands))
+                number = self.number(*operands)
+                if self.emitter.care is Care.MASKING and self._is_chain(*operands):
+                    number += 0.0  # users need not see the −0
+                write(self._cell(place, [instructions[i].position for i in step]), number)
             elif op in ("finite", "defined"):
                 number = self.number(*operands)
                 self._suspects.append(
@@ -112,6 +115,8 @@ class PartWriter:
             return _ON_NUMBERS[op](*map(self.number, operands))
         if op in DOTS:
             pairs = zip(operands, operands[len(operands) // 2 :])
+            if op == "chain" and self.emitter.care is Care.MASKING:
+                return functools.reduce(Reg.plus, map(self._masked_product, pairs))
             terms = [self.emitter.product(op, *map(self.number, pair)) for pair in pairs]
             if op == "chain":
                 return functools.reduce(Reg.plus, terms)
@@ -126,6 +131,20 @@ class PartWriter:
         if self._in_place:
             return self._in_place(op, operands[0], *map(self.number, operands))
         return vector_math.call(op, *map(self.number, operands))
+
+    def _masked_product(self, factors: Sequence[Step]) -> Reg:
+        """A 0 that stays 0 nearby wins, and is handed on as −0. Any other 0 is +0, and does not win."""
+        a, b = map(self.number, factors)
+        product = a * b + 0.0
+        for step, number in zip(factors, (a, b)):
+            if self.emitter.flat.issuperset(step):
+                product = number.equals(0.0).select(-0.0, product)
+            elif self._is_chain(step):
+                product = number.cast("bitcast", "i64").equals(-(2**63)).select(-0.0, product)
+        return product
+
+    def _is_chain(self, step: Step) -> bool:
+        return all(self.emitter.instructions[index].op == "chain" for index in step)
 
     def _take(self, step: Step) -> Reg:
         """Lane by lane. Outside scans, matrix.py's Gather does this for whole rows of the table."""

@@ -43,9 +43,9 @@ class LoopPlan(NamedTuple):
     ys: list[int]
 
 
-def program_for(trace: Trace, careful: bool) -> "Program":
-    """The two versions are one program, unless the graph holds derivatives, whose inputs one must nudge."""
-    nudges = careful and trace.has_derivatives
+def program_for(trace: Trace, nudges: bool = False) -> "Program":
+    """All versions of the code share one program, but for one that must nudge the inputs of derivatives."""
+    nudges = nudges and trace.has_derivatives
     if trace.program is None or trace.program.nudges != nudges:
         if trace.program:
             trace.program.nudges = None  # it suits nobody from now on, even if a Ctrl-C comes

@@ -67,9 +67,7 @@ def record(
             trace.nodes = [node for node in trace.nodes if node.uses >= 0]  # most have gone into dots
             fingerprint = trace.fingerprint(results)
             if trace.has_primitives():
-                program_for(trace, careful=False).indices_of(
-                    results
-                )  # their formulas may read outside Values
+                program_for(trace).indices_of(results)  # their formulas may read outside Values
                 fingerprint = fingerprint, _Unique()
         return Recording(trace, results, extra, trace.seal(), watch, fingerprint)
 

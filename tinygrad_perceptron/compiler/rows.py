@@ -16,7 +16,7 @@ from ..autodiff.ops import CHAIN
 from ..autodiff.packed import assign, data_of
 from ..autodiff.transforms import gradient_by, hessian
 from ..autodiff.value import Value, graph_order
-from .emit import Outcome, carefully
+from .emit import Care, Outcome, Retry
 from .gradient import gradient_outputs, hessian_outputs, jacobian_outputs
 from .kernel import Kernel
 from .native import simd_lanes
@@ -58,24 +58,25 @@ class RowCode(Unwatched):
 
     def __init__(self, trace: Trace, results: Sequence[Number], widths: tuple[int, int]) -> None:
         self.trace, self._results, self._widths = trace, results, widths
+        self.retry = Retry()
         self._kernels: dict[Hashable, Kernel] = {}
 
-    def kernel(self, purpose: Purpose, careful: bool, one_row: bool = False) -> Kernel:
-        if (kernel := self._kernels.get(key := (purpose, careful, one_row))) is None:
+    def kernel(self, purpose: Purpose, care: Care, one_row: bool = False) -> Kernel:
+        if (kernel := self._kernels.get(key := (purpose, care, one_row))) is None:
             with self.trace.running():
                 widths = (self._widths[0], 0) if purpose == "map" else self._widths
-                program, lanes = program_for(self.trace, careful), 1 if one_row else simd_lanes()
+                program, lanes = program_for(self.trace, care is Care.FULL), 1 if one_row else simd_lanes()
                 kernel = self._kernels[key] = self._kernels.get(key) or Kernel(
                     program,
-                    self._outputs(program, purpose, careful),
+                    self._outputs(program, purpose, care),
                     widths,
                     lanes,
-                    careful,
+                    care,
                     purpose in _PACKED,
                 )
         return kernel
 
-    def _outputs(self, program: Program, purpose: Purpose, careful: bool) -> Outputs:
+    def _outputs(self, program: Program, purpose: Purpose, care: Care) -> Outputs:
         results = self._results
         if purpose in ("map", "values"):
             return Outputs(kept=program.indices_of(results))
@@ -84,7 +85,7 @@ class RowCode(Unwatched):
         if purpose == "mean":
             share = CHAIN(program.trace.columns[-1], results[0])  # the last column is the row's weight
             return Outputs(n_results=1, sums={0: program.indices_of([share])[0]})
-        return gradient_outputs(program, results[-1], None if purpose == "gradient" else results[0], careful)
+        return gradient_outputs(program, results[-1], None if purpose == "gradient" else results[0], care)
 
     def run(
         self, purpose: Purpose, weights: Sequence[Any], leaves: list[float], data: Data,
@@ -92,17 +93,19 @@ class RowCode(Unwatched):
     ) -> Outcome:  # fmt: skip
         """`weights` are numbers for the arguments, as a list of floats, lists and flat arrays."""
         has_derivatives = self.trace.has_derivatives or _ORDERS[purpose] > 0
-        return carefully(self._attempt, has_derivatives, purpose, weights, leaves, data, one_row, share_cores)
+        return self.retry.run(
+            self._attempt, has_derivatives, purpose, weights, leaves, data, one_row, share_cores
+        )
 
     def _attempt(
-        self, careful: bool, nudge: float, purpose: Purpose, weights: Sequence[Any], leaves: list[float],
+        self, care: Care, nudge: float, purpose: Purpose, weights: Sequence[Any], leaves: list[float],
         data: Data, one_row: bool, share_cores: bool,
     ) -> tuple[Floats, bool]:  # fmt: skip
-        kernel = self._kernels.get((purpose, careful, one_row)) or self.kernel(purpose, careful, one_row)
+        kernel = self._kernels.get((purpose, care, one_row)) or self.kernel(purpose, care, one_row)
         if nudge and _ORDERS[purpose]:
             flat, n = np.hstack([*weights, []]), self.trace.n_trained
             weights = [nudged(flat[:n], nudge, np.arange(n)), flat[n:]]
-        others = as_floats([*leaves, nudge]) if leaves or careful else None
+        others = as_floats([*leaves, nudge]) if leaves or care is Care.FULL else None
         if isinstance(data, PackedRows):
             return (kernel.map_packed if kernel.outputs.kept else kernel.sum_packed)(weights, others, data)
         return kernel.run(weights, others, *data, share_cores)

@@ -3,6 +3,7 @@
 A small function runs in less time than it takes to split its arguments and put its results together.
 """
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,7 +53,7 @@ def shortcut_for(
     workspaces: Workspaces,
     *more_arguments: int,
 ) -> Shortcut:
-    """For arguments that are floats or flat arrays. `results` gives each one's form, and where it starts."""
+    """For arguments that are floats, or flat lists or arrays. `results` gives each one's form, and where it starts."""
     tests, copies, start = [], [], 0
     views: list[Callable[[Any], Any]] = []  # each makes one from a workspace
 
@@ -68,6 +69,9 @@ def shortcut_for(
         elif kind == "array" and len(shape) == 1:
             tests.append(f"type(x{i}) is ndarray")
             copies.append(f"{view(lambda w, span=span: memoryview(w.arguments[span]))}[:] = x{i}")  # type: ignore[misc]
+        elif kind == "floats":
+            tests.append(f"type(x{i}) is list and list(map(type, x{i})) == [float] * {size}")
+            copies.append(f"pack_into('{size}d', cells, {8 * span.start}, *x{i})")
         else:
             return no_shortcut
 
@@ -75,6 +79,8 @@ def shortcut_for(
         kind, size, details = form
         if kind == "number":
             return f"{view(lambda w: memoryview(w.results))}[{start}]"
+        if kind == "floats":
+            return f"{view(lambda w: memoryview(w.results[start : start + size]))}.tolist()"
         if kind == "array":
             return f"{view(lambda w: w.results[start : start + size].reshape(details))}.copy()"
         if kind == "sequence" and details[1] is tuple and len(details[0]) == 2:  # a value and its gradient
@@ -95,7 +101,7 @@ def shortcut_for(
         result=f"({', '.join(written(*result) for result in results)})",
         views="".join(f"view{i}, " for i in range(len(views))),
     )
-    names = {"ndarray": np.ndarray, "tracing": current_trace.get, "idle": []}
+    names = {"ndarray": np.ndarray, "pack_into": struct.pack_into, "tracing": current_trace.get, "idle": []}
     names |= {"holds": holds, "function": function, "new_place": new_place}
     exec(source, names)
     return names.pop("shortcut")  # type: ignore[return-value]
