@@ -1,6 +1,7 @@
 """Turns scalar graphs into machine code. It holds no calculus: derivatives arrive as more graph.
 
-trace.py, program.py    run a function on stand-in numbers, and list its instructions
+traced.py, trace.py     run a function on stand-in numbers, with traced_loops.py for scan
+program.py              list its instructions
 watch.py, recording.py  notice when what it read has changed, and refuse what cannot be compiled
 schedule.py, emit.py    put the instructions in order, and give their numbers homes in memory
 part.py, ir.py          write them as LLVM IR, with vector_math.py for exp and log

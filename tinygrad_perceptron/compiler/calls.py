@@ -23,7 +23,8 @@ from .arguments import objects
 from .emit import Outcome
 from .rows import RowCode
 from .table import Floats
-from .trace import DATA, TESTS, Data, Taken, Trace, Traced
+from .trace import Trace
+from .traced import DATA, TESTS, Data, Taken, Traced
 
 _GROUPS = 1024  # of outside Values. A result's operands are the groups that it depends on
 

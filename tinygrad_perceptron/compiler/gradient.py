@@ -21,7 +21,8 @@ from .matrix import Scatter
 from .native import WIDEST_VECTOR, padded
 from .program import Program
 from .stages import Outputs
-from .trace import BY_CALL, BY_ROW, Table, Taken, Trace, Traced
+from .trace import Trace
+from .traced import BY_CALL, BY_ROW, Table, Taken, Traced
 
 
 def gradient_outputs(program: Program, objective: Number, value: Number | None, care: Care) -> Outputs:

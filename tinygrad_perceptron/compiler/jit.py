@@ -39,7 +39,8 @@ from .rows import run_eagerly
 from .schedule import schedule
 from .shortcut import Latest, Shortcut, no_shortcut, shortcut_for
 from .table import Floats
-from .trace import Trace, Traced
+from .trace import Trace
+from .traced import Traced
 
 MAX_OPERATIONS = 300_000
 _WAY_OUT = "For a long loop, use scan. To sum a loss over the rows of a data set, use compile_cost."

@@ -10,7 +10,8 @@ from ..autodiff.limits import nudged
 from ..autodiff.loop import Loop, Pick
 from ..autodiff.op import NATIVE, Number
 from ..autodiff.transforms import CHECKED, VARIED
-from .trace import BY_ROW, NEVER, TESTS, Data, Table, Taken, Trace, Traced
+from .trace import Trace
+from .traced import BY_ROW, NEVER, TESTS, Data, Table, Taken, Traced
 
 SOURCES = {"argument", "leaf", "column", "constant", "sum", "formal", "data"}  # they have no operands
 DOTS = {"dot", "chain"}

@@ -5,7 +5,7 @@ import random
 import sys
 import types
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -13,10 +13,13 @@ import numpy as np
 
 from ..autodiff.collector import process_lock
 from ..autodiff.errors import TraceError
+from ..autodiff.loop import Loop, Pick
 from ..autodiff.op import Number
 from ..autodiff.value import Value
 from .program import program_for
-from .trace import Trace, refuse
+from .trace import Trace
+from .traced import BY_ROW, NEVER, Data, Taken, refuse
+from .traced_loops import require_closed_loops
 from .watch import Unwatched, Watch, state_of
 
 T = TypeVar("T")
@@ -63,9 +66,9 @@ def record(
                 raise TypeError("f needs its ints as ints")
             results = trace.finished(numbers)
             trace.require_size(len(results))
-            trace.require_closed_loops(results)
+            require_closed_loops(results)
             trace.nodes = [node for node in trace.nodes if node.uses >= 0]  # most have gone into dots
-            fingerprint = trace.fingerprint(results)
+            fingerprint = _fingerprint(trace, results)
             if trace.has_primitives():
                 program_for(trace).indices_of(results)  # their formulas may read outside Values
                 fingerprint = fingerprint, _Unique()
@@ -91,6 +94,39 @@ def record(
         raise
     first.watch.restore()
     return second._replace(watch=Watch(f))
+
+
+def _fingerprint(trace: Trace, results: Sequence[Number]) -> Hashable:
+    """Equal for graphs that compile to the same code, derivatives included."""
+    serials: dict[int, Any] = {}
+    steps: list[Hashable] = [len(trace.arguments), trace.n_trained, len(trace.columns), len(trace.leaves)]
+
+    def names(numbers: Sequence[Number]) -> tuple[Hashable, ...]:
+        return tuple([x.hex() if type(x) is float else serials[id(x)] for x in numbers])
+
+    def note(nodes: Sequence[Any]) -> None:
+        for node in nodes:
+            rule = node.rule
+            if isinstance(node, Data):
+                cells = node.cells
+                steps.append(cells.tobytes() if node.changes == NEVER else (cells[0].source, cells[1].source))
+            elif rule is None:
+                steps.append(node.source[0] if node.changes > BY_ROW else node.source)
+            elif isinstance(node, Taken) and node.changes <= BY_ROW:
+                if id(node.table) not in serials:
+                    serials[id(node.table)] = len(serials)
+                    steps.append((node.table.width, names(node.table.cells)))
+                steps.append((serials[id(node.table)], serials[id(node.row)], node.column))
+            elif isinstance(rule, Loop):
+                note([*rule.inputs[: rule.n_state], *rule.inputs[rule.n_fixed :], *rule.body])
+                shape = rule.length, rule.reverse, rule.n_state, len(rule.ports)
+                steps.append((shape, names(rule.inputs), names(rule.outputs), names(node.operands)))
+            else:
+                steps.append((rule.port if isinstance(rule, Pick) else rule, names(node.operands)))
+            serials.setdefault(id(node), len(serials))
+
+    note(trace.order(results))
+    return *steps, names(results)
 
 
 class _Unique:

@@ -25,7 +25,8 @@ from .program import Program, program_for
 from .recording import Cache, Recording, Versions, record
 from .stages import Outputs
 from .table import Floats
-from .trace import Trace, refuse
+from .trace import Trace
+from .traced import refuse
 from .watch import Unwatched
 
 T = TypeVar("T")

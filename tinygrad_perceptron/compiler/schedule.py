@@ -9,7 +9,7 @@ from .program import DOTS, SOURCES, Instruction
 _TERMS = 8  # a longer dot product is cut up, so that its parts overlap in the processor
 _LONGEST_PART = 300  # LLVM's time grows faster than a function's length
 _SHORTEST_LOOP = 40  # or a short run inside the user's loop would hide that loop
-_LONGEST_LOOP = 1500
+_MOST_ECHOES = 64  # of a loop's first stretch within one turn
 _LARGEST_CLUSTER = 40  # operands
 _FEW_TERMS = 4
 _FEWEST_TURNS = 3
@@ -82,19 +82,34 @@ def in_sequence(order: Sequence[int], shape_of: Callable[[int], Hashable]) -> li
 
 def _repeats(text: str) -> Iterator[range]:
     """Where each turn begins, for each stretch of the text that repeats."""
+    again = [-1] * len(text)  # where the stretch that starts at each place is next seen
+    seen: dict[str, int] = {}
+    for start in reversed(range(len(text) - _SHORTEST_LOOP + 1)):
+        head = text[start : start + _SHORTEST_LOOP]
+        again[start], seen[head] = seen.get(head, -1), start
+
+    def period_at(start: int) -> int:
+        stop = again[start]
+        for _ in range(_MOST_ECHOES):
+            if stop < 0:
+                break
+            size = stop - start
+            # Its last stretch is compared first, which is quick to refute.
+            ends = [text[end - _SHORTEST_LOOP : end] for end in (stop, stop + size)]
+            if size >= _SHORTEST_LOOP and ends[0] == ends[1] and text.startswith(text[start:stop], stop):
+                return size
+            stop = again[stop]
+        return 0
+
     start = 0
-    while start + 2 * _SHORTEST_LOOP <= len(text):
-        head, horizon = text[start : start + _SHORTEST_LOOP], start + _LONGEST_LOOP + _SHORTEST_LOOP
-        stop = text.find(head, start + _SHORTEST_LOOP, horizon)
-        while stop >= 0 and not text.startswith(text[start:stop], stop):
-            stop = text.find(head, stop + 1, horizon)
-        if stop < 0:
+    while start < len(text):
+        if not (size := period_at(start)):
             start += 1
             continue
-        body = text[start:stop]
+        body, stop = text[start : start + size], start + size
         while text.startswith(body, stop):
-            stop += len(body)
-        yield range(start, stop, len(body))
+            stop += size
+        yield range(start, stop, size)
         start = stop
 
 

@@ -53,7 +53,7 @@ def shortcut_for(
     workspaces: Workspaces,
     *more_arguments: int,
 ) -> Shortcut:
-    """For arguments that are floats, or flat lists or arrays. `results` gives each one's form, and where it starts."""
+    """For arguments that are floats, flat lists or flat arrays. `results` has each one's form and start."""
     tests, copies, start = [], [], 0
     views: list[Callable[[Any], Any]] = []  # each makes one from a workspace
 

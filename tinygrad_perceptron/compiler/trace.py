@@ -1,168 +1,29 @@
-"""Stand-in numbers that build the graph of a function, whatever numbers it is later given."""
+"""One run of a function on stand-in numbers, and where the Values that it reads meet them."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import math
-import operator
-import traceback
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NoReturn
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..autodiff import ops
 from ..autodiff.collector import collector_paused, process_lock
 from ..autodiff.errors import TraceError, describe
-from ..autodiff.floats import is_number, to_float
+from ..autodiff.floats import to_float
 from ..autodiff.forms import flatten, rebuild
-from ..autodiff.functions import take
-from ..autodiff.loop import FlatStep, Loop, Pick, Series
-from ..autodiff.op import NATIVE, Node, Number, Op, UnaryOp, current_trace
+from ..autodiff.op import Number, Op, current_trace
 from ..autodiff.packed import clock
 from ..autodiff.primitive import Primitive
 from ..autodiff.value import Value, among, graph_order
-from .watch import Watch
+from .traced import BY_CALL, BY_ROW, DATA, NEVER, Data, Table, Taken, Traced, changes_of, refuse, refuse_stale
+from .traced_loops import traced_loop, without_side_effects
 
-# How often a number changes. A result changes as often as the most changeable of its operands.
-# Beyond these, BY_ROW + n is "at each step of loop n". An inner loop has the higher number.
-NEVER, BY_CALL, BY_ROW = range(3)
-
-MAX_NUMBERS, MAX_STEPS = 2_000_000, 20_000_000
+MAX_NUMBERS = 2_000_000
 _FEWEST_PRODUCTS = 3  # in a sum that is worth turning into a dot product
-
-
-def _test(name: str, holds: Callable[[float, float], object]) -> Op:
-    return Op(name, lambda a, b: float(bool(holds(a, b))), lambda a, b: (0.0, 0.0), NATIVE)
-
-
-LT, LE = _test("lt", operator.lt), _test("le", operator.le)
-EQ, NE = _test("eq", operator.eq), _test("ne", operator.ne)
-AND, OR = _test("and", lambda a, b: a and b), _test("or", lambda a, b: a or b)
-TESTS = LT, LE, EQ, NE, AND, OR
-DATA = UnaryOp("data", lambda x: x, lambda x: 0.0)  # eagerly a float
-DETACH = UnaryOp("detach", lambda x: x, lambda x: 0.0)  # eagerly a Value
-TAKE = Op(
-    "take",
-    lambda index, *column: take(column, index),
-    lambda index, *column: (0.0, *[ops.select(index == k, 1.0, 0.0) for k in range(len(column))]),
-)
-
-
-def _operator(op: Op, *, reflected: bool = False) -> Any:
-    def method(self: Traced, other: Number) -> Any:
-        if type(other) not in (Traced, Value, float) and not (isinstance(other, Traced) or is_number(other)):
-            return NotImplemented  # an array gets its turn
-        return self.trace.apply(op, (other, self) if reflected else (self, other))
-
-    return method
-
-
-def _logic(op: Op) -> Any:
-    join = _operator(op)
-
-    def method(self: Traced, other: Number) -> Any:
-        if self.trace.has_ints and self.rule not in TESTS:
-            refuse("& and | join tests, and cannot work on the bits of a traced number", "Compare it first")
-        return join(self, other)
-
-    return method
-
-
-class Traced(Node):
-    """A number whose value will be known only when the compiled code runs."""
-
-    __slots__ = ("changes", "index", "label", "operands", "rule", "source", "trace", "uses")
-    rank = 1
-    operands: tuple[Number, ...]
-    source: tuple[str, int]  # where there is no rule: which argument, column, leaf or sum it is
-
-    def __init__(self, trace: Trace, changes: int, rule: Op | None = None, operands: tuple[Number, ...] = ()):
-        self.trace, self.changes, self.rule, self.operands = trace, changes, rule, operands
-        self.uses = 0
-        self.index: int | None = None  # of its instruction, once it has one
-
-    @classmethod
-    def record(cls, op: Op, operands: Sequence[Number]) -> Traced:
-        trace: Trace = current_trace.get() or _refuse_stale()
-        return trace.apply(op, operands)
-
-    __add__, __radd__ = _operator(ops.ADD), _operator(ops.ADD, reflected=True)
-    __mul__, __rmul__ = _operator(ops.MUL), _operator(ops.MUL, reflected=True)
-    __lt__, __gt__ = _operator(LT), _operator(LT, reflected=True)
-    __le__, __ge__ = _operator(LE), _operator(LE, reflected=True)
-    __eq__, __ne__ = _operator(EQ), _operator(NE)
-    __and__ = __rand__ = _logic(AND)
-    __or__ = __ror__ = _logic(OR)
-
-    def named(self, label: str) -> Traced:
-        return self
-
-    def detach(self) -> Traced:
-        return self.apply(DETACH)
-
-    def __bool__(self) -> NoReturn:
-        refuse(
-            "`if`, `and`, `or`, `not`, max() and min() cannot decide on a traced number",
-            "Use where(test, a, b), maximum or minimum, and join tests with & and |",
-        )
-
-    def __float__(self) -> NoReturn:
-        refuse("float() and math.* cannot read a traced number", "Use tinygrad_perceptron's functions")
-
-    def __index__(self) -> NoReturn:
-        refuse("a traced number cannot count or index", "Use take(table, index) or where(test, a, b)")
-
-    def __hash__(self) -> NoReturn:
-        refuse("a traced number cannot be a dict key or a set member", "Use take(table, index) or where")
-
-    @property
-    def data(self) -> NoReturn:
-        refuse("a traced number has no .data", "Compute with the number itself, or use .detach()")
-
-    def backward(self) -> NoReturn:
-        refuse("a traced number has no backward()", "Use grad(f), or call backward() on the compiled result")
-
-    def __repr__(self) -> str:
-        self.trace.made_text = True
-        return "<traced number>"
-
-    def __format__(self, spec: str) -> str:
-        return repr(self)
-
-
-@dataclass
-class Table:
-    cells: list[Number]  # row after row
-    width: int
-    changes: int
-
-
-class Taken(Traced):
-    """One number of the row that take() chose. Machine code reads just that cell."""
-
-    __slots__ = ("column", "row", "table")
-
-    def __init__(self, table: Table, row: Traced, column: int) -> None:
-        self.trace, self.changes, self.rule = row.trace, max(table.changes, row.changes), TAKE
-        self.table, self.row, self.column, self.uses, self.index = table, row, column, 0, None
-
-    @property
-    def operands(self) -> tuple[Number, ...]:  # type: ignore[override]
-        return self.row, *self.table.cells[self.column :: self.table.width]
-
-
-class Data(Traced):
-    """A series with no gradient, as one node: fixed numbers, or arguments or columns at even steps."""
-
-    __slots__ = ("cells",)
-
-    def __init__(self, trace: Trace, cells: Any) -> None:
-        super().__init__(trace, NEVER if isinstance(cells, np.ndarray) else cells[0].changes)
-        self.cells, self.source = cells, ("data", 0)
 
 
 class Trace:
@@ -189,7 +50,7 @@ class Trace:
         self.limit, self._way_out = limit, way_out
         self._started = next(clock)
         self._sums: list[Traced] = []
-        self._loop_numbers = itertools.count(1)
+        self.loop_numbers = itertools.count(1)
         self._tables: dict[Hashable, Table] = {}
         self._stand_ins: dict[Value, Traced] = {}
         self._outside_results = set(outside_results)
@@ -200,11 +61,7 @@ class Trace:
         outer = current_trace.get()
         try:
             current_trace.set(self)
-            with (
-                self.lock(),
-                collector_paused(),
-                np.errstate(all="ignore"),
-            ):  # NumPy would warn of overflow in Values
+            with self.lock(), collector_paused(), np.errstate(all="ignore"):  # or NumPy warns of Values
                 yield
         finally:
             current_trace.set(outer)
@@ -244,10 +101,10 @@ class Trace:
             if node.rule is None:
                 continue
             if not isinstance(node, Taken):
-                node.changes = _changes(node.operands)
+                node.changes = changes_of(node.operands)
                 continue
             if node.column == 0:
-                node.table.changes = _changes(node.table.cells)
+                node.table.changes = changes_of(node.table.cells)
             node.changes = max(node.table.changes, node.row.changes)
 
     def require_size(self, operations: int) -> None:
@@ -256,7 +113,7 @@ class Trace:
 
     def apply(self, op: Op, operands: Sequence[Number]) -> Traced:
         if current_trace.get() is not self:
-            _refuse_stale()
+            refuse_stale()
         changes, lifted = NEVER, []
         for x in operands:
             if type(x) is not float:
@@ -306,7 +163,7 @@ class Trace:
         if type(rest) is float and rest == 0:
             node.rule, node.operands = ops.DOT, left + right
         else:
-            node.operands = rest, Traced(self, _changes(products), ops.DOT, left + right)
+            node.operands = rest, Traced(self, changes_of(products), ops.DOT, left + right)
 
     def take(self, rows: Any, index: Traced) -> Any:
         if len(rows) == 0:
@@ -319,84 +176,14 @@ class Trace:
         key = width, *[cell.hex() if type(cell) is float else id(cell) for cell in cells]
         if key not in self._tables:
             cells = [self.lift(cell) for cell in cells]
-            self._tables[key] = Table(cells, width, _changes(cells))
+            self._tables[key] = Table(cells, width, changes_of(cells))
         new = [Taken(self._tables[key], self.lift(index), column) for column in range(width)]
         self.taken += new
         self.nodes += new
         return rebuild(rows[0], new)
 
-    def loop(
-        self, step: FlatStep, state: list[Number], xs: list[Series], length: int, reverse: bool = False
-    ) -> Traced:
-        """Run the step once, on new stand-ins, and make its graph the rule of one node."""
-        if length > MAX_STEPS:
-            raise TraceError(f"too large to compile: scan has over {MAX_STEPS:,} steps")
-        number = next(self._loop_numbers)
-        formals = [self.source("formal", number) for _ in range(len(state) + len(xs))]
-        for formal in formals:
-            formal.changes = BY_ROW + number
-        next_state, ys = step(formals[: len(state)], formals[len(state) :])
-        outputs, scope = self.finished([*next_state, *ys]), BY_ROW + number
-        if _changes(outputs) > scope:
-            _refuse_escape()
-
-        nodes = graph_order(outputs, lambda node: node.changes < scope)
-        outside = [node for node in nodes if node.changes < scope]
-        body, used = [node for node in nodes if node.changes == scope and node.rule], set(map(id, nodes))
-        read = [(x, self._series(xs[i])) for i, x in enumerate(formals[len(state) :]) if id(x) in used]
-        fixed = [*self.finished(state), *outside]
-        changes = _changes([*fixed, *[x for _, xs in read for x in ([xs] if isinstance(xs, Traced) else xs)]])
-        series = [self._for_scope(xs, changes, length) for _, xs in read]
-        rule = Loop(
-            formals[: len(state)], outside, [x for x, _ in read], outputs, body, length, reverse, number
-        )
-        self.loops[number] = node = self.apply(rule, rule.operands_for(fixed, series))
-        return node
-
-    def _series(self, numbers: Series) -> Series:
-        if isinstance(numbers, Traced):
-            return numbers
-        if isinstance(numbers, range):
-            return Data(self, np.arange(numbers.start, numbers.stop, numbers.step).astype(float))
-        if getattr(numbers, "dtype", np.dtype(object)).kind in "biuf":
-            return Data(self, np.array(numbers, float))
-        kinds = set(map(type, numbers := list(numbers)))
-        if not any(issubclass(kind, Node) for kind in kinds):
-            return Data(self, np.array(numbers if kinds <= {float} else list(map(to_float, numbers))))
-        if kinds == {Traced} and len(numbers) > 1 and not (numbers[0].rule or numbers[1].rule):
-            (kind, first), (_, second) = numbers[0].source, numbers[1].source
-            given = {"argument": self.arguments, "column": self.columns}.get(kind, [])
-            evenly = given[first :: second - first][: len(numbers)] if second != first else []
-            is_trained = (
-                kind == "argument"
-                and min(first, first + (second - first) * (len(numbers) - 1)) < self.n_trained
-            )
-            if not is_trained and len(evenly) == len(numbers) and all(map(operator.is_, evenly, numbers)):
-                return Data(self, numbers)
-        return self.finished(numbers)
-
-    def _for_scope(self, series: Series, changes: int, length: int) -> Series:
-        """A series' derivative can neither be added to another, nor be carried through an outer loop."""
-        if not (isinstance(series, Traced) and isinstance(series.rule, Pick)):
-            return series
-        output, (loop,) = series.rule.port[0], series.operands
-        if changes > max(loop.changes, BY_ROW):
-            return [Pick(output, t)(loop) for t in range(length)]
-        return Pick(output)(loop)
-
-    @contextlib.contextmanager
-    def without_side_effects(self, step: Callable[..., Any]) -> Iterator[None]:
-        """A step that is traced once must be one that does the same each time."""
-        watch = Watch(step)
-        before = watch.generator_states()
-        yield
-        changed = [place.name for place in watch.changes()]
-        changed += [name for name, state in watch.generator_states().items() if state != before[name]]
-        if changed:
-            refuse(
-                f"scan's step changes {changed[0]}, but it is traced only once",
-                "Put that in the state or in xs",
-            )
+    loop = traced_loop
+    without_side_effects = staticmethod(without_side_effects)
 
     def order(self, results: Sequence[Number]) -> list[Traced]:
         """The nodes that the results and the lookups need, each after its operands."""
@@ -410,44 +197,6 @@ class Trace:
             roots += node.row, node
         return graph_order([*roots, *results], lambda node: type(node) is Taken)
 
-    def fingerprint(self, results: Sequence[Number]) -> Hashable:
-        """Equal for graphs that compile to the same code, derivatives included."""
-        serials: dict[int, Any] = {}
-        steps: list[Hashable] = [len(self.arguments), self.n_trained, len(self.columns), len(self.leaves)]
-
-        def names(numbers: Sequence[Number]) -> tuple[Hashable, ...]:
-            return tuple([x.hex() if type(x) is float else serials[id(x)] for x in numbers])
-
-        def note(nodes: Sequence[Any]) -> None:
-            for node in nodes:
-                rule = node.rule
-                if isinstance(node, Data):
-                    cells = node.cells
-                    steps.append(
-                        cells.tobytes() if node.changes == NEVER else (cells[0].source, cells[1].source)
-                    )
-                elif rule is None:
-                    steps.append(node.source[0] if node.changes > BY_ROW else node.source)
-                elif isinstance(node, Taken) and node.changes <= BY_ROW:
-                    if id(node.table) not in serials:
-                        serials[id(node.table)] = len(serials)
-                        steps.append((node.table.width, names(node.table.cells)))
-                    steps.append((serials[id(node.table)], serials[id(node.row)], node.column))
-                elif isinstance(rule, Loop):
-                    note([*rule.inputs[: rule.n_state], *rule.inputs[rule.n_fixed :], *rule.body])
-                    shape = rule.length, rule.reverse, rule.n_state, len(rule.ports)
-                    steps.append((shape, names(rule.inputs), names(rule.outputs), names(node.operands)))
-                else:
-                    steps.append((rule.port if isinstance(rule, Pick) else rule, names(node.operands)))
-                serials.setdefault(id(node), len(serials))
-
-        note(self.order(results))
-        return *steps, names(results)
-
-    def require_closed_loops(self, results: Sequence[Number]) -> None:
-        if _changes(results) > BY_ROW:
-            _refuse_escape()
-
     def has_primitives(self) -> bool:
         """Their formulas are the user's code, of which the graph shows nothing."""
         return any(isinstance(node.rule, Primitive) for node in self.nodes)
@@ -457,7 +206,7 @@ class Trace:
     def lift(self, number: Number) -> Number:
         """A float, or the node of this graph that stands for the number."""
         if isinstance(number, Traced):
-            return number if number.trace is self else _refuse_stale()
+            return number if number.trace is self else refuse_stale()
         if not isinstance(number, Value):
             return to_float(number)
         if number not in self._stand_ins:
@@ -529,30 +278,5 @@ class _Wrapped(Op):
         self.number = number
 
 
-def _refuse_escape() -> NoReturn:
-    refuse("a number from inside scan's step is used after the loop", "Return it from the step, as y")
-
-
-def _changes(numbers: Iterable[Number]) -> int:
-    return max([x.changes for x in numbers if type(x) is not float], default=NEVER)
-
-
 def _is(number: Number, op: Op) -> bool:
     return type(number) is Traced and number.rule is op
-
-
-def refuse(problem: str, way_out: str) -> NoReturn:
-    package = Path(__file__).parents[1]
-    frames = [f for f in traceback.extract_stack() if package not in Path(f.filename).parents]
-    line = f'\n  File "{frames[-1].filename}", line {frames[-1].lineno}\n    {frames[-1].line}'
-    error = TraceError(f"{problem}. {way_out}.{line}")
-    if trace := current_trace.get():
-        trace.refusal = error  # the function may catch it, and go on down a path that it never takes eagerly
-    raise error
-
-
-def _refuse_stale() -> NoReturn:
-    refuse(
-        "a traced number is used outside the call that made it: compiled code keeps nothing between calls",
-        "Pass the state in, and return the new state",
-    )
