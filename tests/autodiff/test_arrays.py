@@ -27,6 +27,7 @@ FUNCTIONS = [
     lambda x: (
         scipy.special.gammaln(x) + scipy.special.erfc(x) * scipy.special.log_ndtr(x) * scipy.special.expit(x)
     ),
+    lambda x: x.max(keepdims=True)[0, 0] * x.min(axis=(0, 1)),
     lambda x: np.linalg.norm(x[0]) + np.cumsum(x[1]) + np.prod(x),
 ]
 
@@ -64,6 +65,19 @@ def test_our_functions_on_arrays():
     tp.total(tp.clip(w * X[0], 0, 1)).backward()
     assert w.grad == 0.3
     assert tp.jit(lambda x: tp.sigmoid(x - x))(X).tolist() == [[0.5] * 3] * 2
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.percentile(x, 50) * np.quantile(x, 0.3) + np.median(x),
+        lambda x: x.sum() + x[x > 5][x[x > 5] < 9].sum() + x[0][np.where(x[1], 1, 0)].sum(),
+        lambda x: (np.ma.masked_equal([1.0, 2, 3], 2) * x[0, 0]).sum() + np.longdouble(2) * x[1, 1],
+    ],
+)
+def test_what_only_runs_eagerly(f):
+    slopes = [float(f(X + step) - f(X - step)) / 2e-6 for step in 1e-6 * np.eye(6).reshape(6, 2, 3)]
+    np.testing.assert_allclose(tp.grad(f)(X).ravel(), slopes, rtol=1e-6, atol=1e-8)
 
 
 def test_ties_and_nan_follow_our_rules():

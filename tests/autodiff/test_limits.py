@@ -54,6 +54,10 @@ GRADIENTS = {
         (lambda v: tp.acos(v[0]) ** 2 + v[1], [1.0, 0.0]),
         (lambda v: tp.atan(1 / v[0]), [0.0]),
         (lambda v: tp.cos(tp.acos(v[0])), [-1.0]),
+        (lambda v: 1 / (1 + 1e-6 / v[0]), [0.0]),
+        (lambda v: tp.exp(-((tp.sqrt(v[0]) / 1e-6) ** 2)), [0.0]),
+        (lambda v: tp.cos(tp.sqrt(v[0])) + 1000 * tp.sqrt(v[0]) ** 3, [0.0]),
+        (lambda v: tp.relu(tp.cos(tp.sqrt(v[0]))), [0.0]),
     ],
 )
 def test_a_zero_that_would_be_wrong_is_an_error(engine, f, point):
@@ -75,6 +79,11 @@ def test_a_zero_that_would_be_wrong_is_an_error(engine, f, point):
         (lambda v: v[0] ** 0.3 * v[1] ** 0.7, [0.0, 0.0], [0, 0]),
         (lambda v: (0 / v[0]) ** v[1] + v[0], [2.0, 0.5], [1, 0]),
         (lambda v: tp.exp(-1 / v[0] ** 2), [0.0], [0]),
+        (lambda v: v[0] / (tp.sqrt(tp.dot(v, v)) + 2.0**-40), [0.0, 0.0], [2**40, 0]),
+        (lambda v: v[0] / tp.maximum(tp.sqrt(tp.dot(v, v)), 2.0**-40), [0.0, 0.0], [2**40, 0]),
+        (lambda v: tp.maximum(tp.log(v[0]), -100), [0.0], [0]),
+        (lambda v: v[0] * v[0] ** 0.1, [0.0], [0]),
+        (lambda v: tp.total([a * (1 - a) * tp.sqrt(a * (1 - a)) for a in v]), [0.0, 1.0], [0, 0]),
         (lambda v: tp.sqrt(v[0]) - tp.sqrt(-v[1]) + v[2], [0.0, 0.0, 0.0], [math.inf, math.inf, 1]),
     ],
 )
@@ -102,6 +111,8 @@ def test_a_branch_that_is_not_taken_is_no_cause_for_doubt(monkeypatch):
     f = tp.jit(
         tp.grad(lambda v: tp.where(v[0] > 0, tp.log(tp.sqrt(v[0] * v[1])), 3 * v[0]) + tp.sqrt(tp.relu(v[1])))
     )
+    cost = tp.compile_cost(lambda p, dose: (dose / p[0]) ** p[1], [0, 2])
+    assert cost([2.0, 0.5]) == (0.5, [-0.125, 0])
     assert [str(f(np.array([0.0, -4.0]))) for _ in range(3)] == ["[3. 0.]"] * 3
 
 

@@ -113,6 +113,7 @@ def test_edges_and_conventions(f, point, expected):
         (tp.lgamma, lambda x: mpmath.loggamma(x).real, [1e-3, 0.7, 2, 9.9, 300, -0.3, -7.8]),
         (tp.log_normal_cdf, lambda x: mpmath.log(mpmath.ncdf(x)), [-25, -4.1, -3, 0, 2, 12]),
         (tp.asin, mpmath.asin, [1e-9, 0.6, -0.999]),
+        (lambda x: tp.hypot(x, 1), lambda x: mpmath.hypot(x, 1), [0.7, 100, 1e9]),
         (tp.erfc, mpmath.erfc, [-2, 0.3, 9]),
         (
             lambda x: tp.atan2(x, 2) * tp.hypot(x, 3),

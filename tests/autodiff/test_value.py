@@ -118,3 +118,9 @@ def test_a_search_never_picks_another_value_with_the_same_number():
     assert (b in parameters, b in model.weights, b not in model.weights) == (True, False, True)
     assert (b == 0, b == w1, b != w1, [w1] == [w2], tp.where(b == w1, 1, 2)) == (True, True, False, True, 1)
     assert [Value(1), Value(2), b].index(b) == 2
+
+
+def test_ties_still_sort_and_compare_as_arrays():
+    a, b = Value(0), Value(0)
+    assert max(zip([a, b], "xy"))[1] == sorted([(a, "y"), (b, "x")])[1][1] == "y"
+    np.testing.assert_array_equal(np.array([a]), np.array([b]))

@@ -242,6 +242,8 @@ def test_extra_arguments_are_read_at_each_call_and_have_no_gradient():
     assert cost(0.0, 2, np.array([0, 1.0])) == (5, -4)
     assert cost(0.0, 3, np.array([0, 2.0])) == (-28, 30)
     assert len(cost._versions) == 1
+    weighted = tp.compile_cost(lambda p, x, weight=None, shift=0: weight * p * x + shift, [1])
+    assert weighted(1.0, 3.0) == (3, 3)
     counting = tp.compile_cost(lambda p, x, y, n, name: sum(p * y for _ in range(n)) * len(name), [1], [2])
     assert [counting(1.0, n, "ab") for n in (1, 3)] == [(4, 4), (12, 12)]
 

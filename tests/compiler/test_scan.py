@@ -99,8 +99,30 @@ def wide(scan, p, data):
     return tp.total(scan(lambda h, x: (np.tanh(W @ h * 0.3 + x), None), np.zeros(30), data[:3])[0])
 
 
+def nested_in_wide(scan, p, data):
+    W = np.array([[p[(i + j) % 4] * math.sin(i * j + 1) for i in range(30)] for j in range(30)])
+
+    def step(h, x):
+        gain = scan(lambda s, _: (tp.sin(s * h[1]) + h[0], None), x, range(2))[0]
+        return np.tanh(W @ h * 0.3 + gain), None
+
+    return tp.total(scan(step, np.full(30, 0.1), data[:3])[0])
+
+
+def reduced(scan, p, data):
+    ys = scan(lambda s, x: (s * p[0] + x, s * p[1]), p[2], data)[1]
+    smoothed = scan(lambda s, t: (s + tp.take(ys, t) * p[3], None), 0, range(3))[0]
+    return (
+        tp.total(ys[2:]) * np.mean(ys[::-2])
+        + np.sum(ys)
+        + np.maximum(ys, 0).max()
+        + tp.total(ys[3:3])
+        + smoothed
+    )
+
+
 LOOPS = [
-    garch, summed_ys, some_ys, chained, computed_xs, nested, nested_over_outer_ys, with_grad_inside,
+    reduced, garch, summed_ys, some_ys, chained, computed_xs, nested, nested_over_outer_ys, with_grad_inside,
     with_lookups, masked,
 ]  # fmt: skip
 
@@ -125,14 +147,14 @@ def test_jit_to_second_order(f, size):
 
 
 @pytest.mark.parametrize("size", [4, 9])
-@pytest.mark.parametrize("f", [*LOOPS, wide])
+@pytest.mark.parametrize("f", [*LOOPS, wide, nested_in_wide])
 def test_each_row_has_its_own_loop(f, size):
     X = np.random.default_rng(1).normal(size=(19, 6))
     expected = tp.value_and_grad(lambda p: tp.mean([f(plain_scan, p, row) for row in X]))(point(size))
     assert_close(tp.compile_cost(lambda p, x: f(tp.scan, p, x), X)(point(size)), expected)
 
 
-@pytest.mark.parametrize("f", [nested, chained, wide])
+@pytest.mark.parametrize("f", [nested, chained, wide, reduced])
 def test_outside_values_and_fixed_data(f):
     p = [tp.Value(x) for x in point(4)]
     result = tp.jit(lambda scale: scale * f(tp.scan, p, DATA))(2.0)
@@ -239,6 +261,23 @@ def test_the_code_does_not_grow_with_the_loop(monkeypatch):
         f = tp.jit(tp.grad(lambda p, xs: tp.total(tp.scan(lambda s, x: (s + p * x, s), 0, xs)[1])))
         assert f(2.0, np.ones(n)) == n * (n - 1) / 2
     assert sizes[0] == sizes[1]
+
+
+@pytest.mark.parametrize("run", [lambda f: f, tp.jit])
+def test_a_step_works_on_copies(run):
+    def step(state, x):
+        x *= 2
+        state[0] += x[0]
+        return state, None
+
+    first, xs = np.array([0, 0]), np.full((3, 1), 0.25)
+    f = run(lambda a: a * tp.scan(step, first, xs)[0][0])
+    assert [f(1.0), f(1.0), first[0], xs[0, 0]] == [1.5, 1.5, 0, 0.25]
+
+
+def test_indexing_an_array_with_a_step_points_to_take():
+    with pytest.raises(tp.TraceError, match="take"):
+        tp.jit(lambda a: tp.scan(lambda s, t: (s + DATA[t], None), a, range(3)))(1.0)
 
 
 def test_eagerly_it_is_a_plain_loop():

@@ -3,7 +3,7 @@
 import functools
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 # What stands in for each of NumPy's and SciPy's functions. Left alone, NumPy would decide comparisons and
@@ -33,9 +33,7 @@ def elementwise(
     """f on each number of the arrays, which are broadcast. With no node in it, the result holds floats."""
     import numpy as np
 
-    ufunc = np.frompyfunc(f, len(operands) if method == "__call__" else 2, 1)
-    if method == "reduce" and options.get("axis", 0) is None:
-        operands, options["axis"] = [np.ravel(operands[0])], 0
+    ufunc = np.frompyfunc(f, len(operands) if method == "__call__" else 2, 1, identity=None)
     with np.errstate(all="ignore"):  # NumPy would warn of what IEEE 754 defines
         result = getattr(ufunc, method)(*map(_plain, operands), **options)
     if hasattr(result, "infer_objects"):  # pandas keeps its labels
@@ -56,14 +54,25 @@ def apply_ufunc(self: object, ufunc: Any, method: str, *inputs: Any, **options: 
     import numpy as np
 
     name = ufunc.__name__
-    if name in _ARITHMETIC and isinstance(inputs[0], np.generic) and not (is_array(self) or options):
-        return _ARITHMETIC[name](inputs[0].item(), self)  # x[i] * w, which is far more common than the rest
+    if name in _ARITHMETIC and isinstance(inputs[0], np.number) and not (isinstance(self, Sized) or options):
+        return _ARITHMETIC[name](float(inputs[0]), self)  # x[i] * w, which is far more common than the rest
     if "out" in options:
         options["out"] = tuple(map(_plain, options["out"]))
-    if name in UFUNCS:
+    if name in UFUNCS and all(
+        np.size(_plain(x)) for x in inputs
+    ):  # with nothing to go by, NumPy knows the result's type
         options.pop("dtype", None)
         return elementwise(UFUNCS[name], inputs, method, **options)
-    return _ours(getattr(ufunc, method)(*map(_plain, inputs), **options))
+    result = getattr(ufunc, method)(*map(_plain, inputs), **options)
+    if (
+        sys._getframe(1).f_code.co_name == "_lerp"
+    ):  # np.quantile asks for an array, which NumPy does not pass on
+        return np.asarray(result)
+    return _ours(result)
+
+
+def _is_traced(tests: Any) -> bool:
+    return is_array(tests) and tests.dtype == object and any(getattr(test, "rank", 0) for test in tests.flat)
 
 
 def _plain(x: Any) -> Any:
@@ -86,7 +95,7 @@ def node_array() -> Any:
         __array_ufunc__ = apply_ufunc
 
         def __array_function__(self, f: Any, types: Any, arguments: Any, options: Any) -> Any:
-            if f is np.where and len(arguments) == 3:
+            if f is np.where and len(arguments) == 3 and _is_traced(arguments[0]):
                 return elementwise(UFUNCS["where"], arguments)
             result = super().__array_function__(f, types, arguments, options)
             return result.item() if type(result) is NodeArray and not result.shape else _ours(result)

@@ -74,7 +74,7 @@ def _unfinished_operands(node: Packed, done: object, order: list[Any]) -> list[A
 
 def _backpropagate(root: SomeValue) -> tuple[list[SomeValue], list[SomeValue]]:
     """Leave ∂root/∂node in each _adjoint. Returns the nodes and the leaves, or none if there is trouble."""
-    if not math.isfinite(root._data):
+    if not math.isfinite(root._number):
         return [], []
     order, leaves = topological_order(root), []
     root._adjoint, kind = 1.0, type(root)

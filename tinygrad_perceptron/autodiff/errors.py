@@ -103,15 +103,18 @@ def bad_gradient(adjoints: Mapping[Any, float]) -> DomainError:
 
 def _steepest(adjoints: Mapping[Any, float]) -> str:
     """The first op on a way to a NaN whose slope is not finite."""
-    affected = set()
+    sources: dict[Node, Packed] = {}  # for each node on such a way, where the way ends
     for node, adjoint in adjoints.items():
-        if adjoint != adjoint or any(isinstance(x, Node) and x in affected for x in node.operands):
-            affected.add(node)
+        below = [sources[x] for x in node.operands if isinstance(x, Node) and x in sources]
+        if below or adjoint != adjoint:
+            sources[node] = below[0] if below else node
         for operand, slope in zip(node.operands, node.slopes):
-            if isinstance(operand, Node) and operand in affected and not math.isfinite(slope):
+            if isinstance(operand, Node) and operand in sources and not math.isfinite(slope):
                 return (
-                    f": the slope of {describe(node)} is {slope}, and the chain rule multiplies it by 0, or"
-                    " nearly. That does not give the derivative: simplify the formula, or step off this point"
+                    f" for the input {describe(sources[operand])}: the slope of {describe(node)} is"
+                    f" {slope}, and the chain rule multiplies it by 0, or nearly, which does not give the"
+                    " derivative. If that input is data, make it a plain float. Otherwise simplify the"
+                    " formula, or step off this point"
                 )
     return ""
 

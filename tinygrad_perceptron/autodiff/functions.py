@@ -1,6 +1,5 @@
 """Functions of several numbers. Floats in, a float out; any Value in, a Value out."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +8,7 @@ from .arrays import is_array
 from .floats import Constant, to_float
 from .forms import is_sequence
 from .op import Node, Number
-from .scan import Steps, scan
+from .scan import Steps
 from .value import Value
 
 
@@ -23,8 +22,8 @@ def dot(ws: Iterable[Number], xs: Iterable[Number]) -> Number:
 
 def total(xs: Iterable[Number]) -> Number:
     """Σ xᵢ, as one node."""
-    if isinstance(xs, Steps):
-        return scan(lambda so_far, x: (ops.ADD(so_far, x), None), 0.0, xs)[0]
+    if isinstance(xs, Steps) and isinstance(xs.form, Node):
+        return xs.sum()
     return ops.TOTAL(*xs)
 
 
@@ -35,11 +34,8 @@ def mean(xs: Iterable[Number]) -> Number:
 
 
 def logsumexp(xs: Iterable[Number]) -> Number:
-    """log Σ exp(xᵢ), without overflow."""
-    xs = _not_empty(xs, "logsumexp")
-    largest, is_largest = _largest(xs)
-    shift = ops.select(abs(without_gradient(largest)) < math.inf, largest, 0.0)  # inf − inf is NaN
-    return largest + ops.log1p(_sum_of_others([x - shift for x in xs], is_largest))
+    """log Σ exp(xᵢ), as one node, without overflow."""
+    return ops.LOGSUMEXP(*_not_empty(xs, "logsumexp"))
 
 
 def softmax(xs: Iterable[Number]) -> list[Number]:
@@ -51,18 +47,14 @@ def softmax(xs: Iterable[Number]) -> list[Number]:
 
 def log_softmax(xs: Iterable[Number]) -> list[Number]:
     """The logarithms of softmax(xs), exact even where that is 0 or 1 to rounding."""
+    return [-surprise for surprise in surprises(xs)]
+
+
+def surprises(xs: Iterable[Number]) -> list[Number]:
+    """−log softmax(xs)"""
     gaps, is_largest = _gaps(_not_empty(xs, "log_softmax"))
-    log_norm = ops.log1p(_sum_of_others(gaps, is_largest))
-    return [gap - log_norm for gap in gaps]
-
-
-def _largest(xs: list[Number]) -> tuple[Number, list[Any]]:
-    """The largest number, and for each number whether it is the first to be that large."""
-    largest, winner = xs[0], 0.0
-    for position, x in enumerate(xs[1:], start=1):
-        leads = x > largest
-        largest, winner = ops.select(leads, x, largest), ops.select(leads, float(position), winner)
-    return largest, [winner == position for position in range(len(xs))]
+    log_norm = ops.log1p(ops.exp_of_others(gaps, is_largest))
+    return [log_norm - gap for gap in gaps]
 
 
 def _gaps(xs: list[Number]) -> tuple[list[Number], list[Any]]:
@@ -72,12 +64,8 @@ def _gaps(xs: list[Number]) -> tuple[list[Number], list[Any]]:
     """
     if len(xs) == 1:  # it stays a node, and a NaN stays a NaN
         return [ops.where(xs[0] != xs[0], xs[0], 0.0)], [True]
-    largest, is_largest = _largest(xs)
+    largest, is_largest = ops.largest_of(xs)
     return [ops.select(is_it, 0.0, x - largest) for x, is_it in zip(xs, is_largest)], is_largest
-
-
-def _sum_of_others(gaps: list[Number], is_largest: list[Any]) -> Number:
-    return total([ops.select(is_it, 0.0, ops.exp(gap)) for gap, is_it in zip(gaps, is_largest)])
 
 
 def take(table: Any, index: Number) -> Any:

@@ -14,10 +14,12 @@ from typing import Any
 
 from .errors import DomainError
 from .floats import times
-from .op import Node, Number, where
+from .op import Node, Number
 from .packed import Packed
 
-_NEAR, _FAR = 2.0**-24, 2.0**-20  # any nearer, and 1 − cos(x) would round to 0
+# Pairs of nudges, a near and a far one. The finest see past any epsilon, but rounding swallows them unless
+# the input is 0. The coarsest are as fine as 1 − cos(x) can show.
+SCALES = (2.0**-200, 2.0**-150), (2.0**-40, 2.0**-34), (2.0**-24, 2.0**-20)
 
 
 def nudged(x: Number, nudge: Number, position: Any) -> Number:
@@ -25,21 +27,9 @@ def nudged(x: Number, nudge: Number, position: Any) -> Number:
     return x + nudge * (1 + position * 0.618034 % 1) * (abs(x) + (x == 0.0))
 
 
-def fades(gap_at: Callable[[float], Any], all_of: Callable[[Any], Any] = bool) -> Any:
-    """Whether a gap closes from one side, or lies midway between its two sides as the slope of abs does.
-
-    It works on arrays too, entry by entry. `all_of` says when there is no need to look at the second side.
-    """
-
-    def closes(near: Any, far: Any) -> Any:
-        return (abs(near) <= 0.75 * abs(far)) & (abs(far) < math.inf)
-
-    right = gap_at(_NEAR), gap_at(_FAR)
-    if all_of(from_right := closes(*right)):
-        return from_right
-    left = gap_at(-_NEAR), gap_at(-_FAR)
-    is_midway = abs(right[0] + left[0]) < 1e-4 * abs(right[0])
-    return from_right | closes(*left) | is_midway
+def closes(near: Any, far: Any) -> Any:
+    """Whether a gap shrinks on the way to the point. For floats, or arrays."""
+    return (abs(near) <= 0.75 * abs(far)) & (abs(far) < math.inf)
 
 
 def unsettled(adjoints: Mapping[Any, float], inputs: Sequence[Packed] | None) -> list[Any]:
@@ -47,24 +37,50 @@ def unsettled(adjoints: Mapping[Any, float], inputs: Sequence[Packed] | None) ->
     order = list(adjoints)
     if not (clashes := _clashes(adjoints)):
         return []
-    moved = [node for node in inputs or order if node in adjoints and (inputs or node.rule is None)]
+    under = {node.operands[position] for node, position in clashes}
+    users = defaultdict(list)
+    for node in reversed(order):
+        for operand in node.operands:
+            if isinstance(operand, Packed):
+                users[operand].append(node)
+                under.update([operand] if node in under else ())
+    ranks = {node: rank for rank, node in enumerate(order)}
 
     def doubtful(moved: list[Packed]) -> list[Packed]:
-        flow = functools.cache(functools.partial(_flow_through, order, clashes, moved))
-
-        def gap(node: Packed, nudge: float) -> float:
-            there, here = flow(nudge)[node], flow(0.0)[node]
-            if math.isinf(here):
-                return 1 / there if there * here > 0 else math.nan
-            return 0.0 if math.isclose(there, here, rel_tol=1e-12) else there - here
-
-        return [node for node in moved if not fades(functools.partial(gap, node))]
+        affected: set[Packed] = set()
+        waiting = list(moved)
+        while waiting:
+            new = set(users[waiting.pop()]) - affected
+            affected |= new
+            waiting += new
+        nodes = sorted(affected, key=ranks.__getitem__)
+        flow = functools.cache(functools.partial(_flow_through, nodes, clashes, moved))
+        return [node for node in moved if not _fades(node, flow)]
 
     # All at once is quick, and settles most. But a partial derivative moves one input alone.
-    suspects = doubtful(moved)
+    suspects = doubtful([node for node in inputs or order if node in under and (inputs or node.rule is None)])
     while suspects and not doubtful(suspects[-1:]):
         suspects.pop()
     return suspects
+
+
+def _fades(node: Packed, flow: Callable[[float], Mapping[Packed, float]]) -> bool:
+    """Whether the gap closes from one side, or lies midway between its two sides as the slope of abs does."""
+
+    def gap(nudge: float) -> float:
+        there, here = flow(nudge)[node], flow(0.0)[node]
+        if math.isinf(here):
+            return 1 / there if there * here > 0 else math.nan
+        return 0.0 if math.isclose(there, here, rel_tol=1e-12) else there - here
+
+    sides = []
+    for side in 1, -1:
+        shown = (scale for scale in SCALES if abs(gap(side * scale[0])) > 0)  # neither 0 nor NaN
+        near, far = next(shown, SCALES[-1])
+        if gap(side * near) == 0 or closes(gap(side * near), gap(side * far)):
+            return True
+        sides.append(gap(side * near))
+    return abs(sum(sides)) < 2e-3 * abs(sides[0])
 
 
 def slopes_at(node: Packed, point: Sequence[float]) -> Sequence[float]:
@@ -82,48 +98,53 @@ def _clashes(adjoints: Mapping[Any, float]) -> set[tuple[Packed, int]]:
     for node in reversed(order):
         edges = zip(node.operands, slopes_at(node, node.inputs)) if node in taken else ()
         for position, (operand, slope) in enumerate(edges):
-            if isinstance(operand, Node) and (slope or node.rule is not where):
+            if isinstance(operand, Node) and (slope or not node.rule.chooses):
                 taken.add(operand)
                 if not math.isfinite(slope if slope else adjoints[node]):
                     clashes.add((node, position))
 
-    # In the graph of a derivative, such a product is a node, and later slopes are computed from it.
+    # In the graph of a derivative, a node can be such a product itself, and later slopes are made from it.
     tainted = set()
     for node in filter(taken.__contains__, order):
-        operands = [x for x in node.operands if isinstance(x, Packed)]
-        if any(x in tainted for x in operands):
+        if any(x in tainted for x in node.operands if isinstance(x, Packed)):
             clashes.update((node, position) for position in range(len(node.inputs)))
             tainted.add(node)
-        elif node.rule and node.rule.lets_zero_win and any(x._data == 0 for x in operands):
-            if all(map(math.isfinite, node.inputs)):
-                continue
+        elif _may_jump(node, clashes):
             tainted.add(node)
     return clashes
 
 
+def _may_jump(node: Packed, clashes: Container[tuple[Packed, int]]) -> bool:
+    if node.rule and node.rule.lets_zero_win:
+        has_zero = any(isinstance(x, Packed) and seen == 0 for x, seen in zip(node.operands, node.inputs))
+        return has_zero and not all(map(math.isfinite, node.inputs))
+    return (node, 0) in clashes and math.isnan(slopes_at(node, node.inputs)[0])
+
+
 def _flow_through(
-    order: list[Packed], clashes: Container[tuple[Packed, int]], moved: list[Packed], nudge: float
+    nodes: list[Any], clashes: Container[tuple[Packed, int]], moved: list[Packed], nudge: float
 ) -> Mapping[Packed, float]:
-    """With some inputs nudged, the part of each adjoint that has come through one of the clashes."""
-    positions = {id(node): position for position, node in enumerate(moved)}
+    """With some inputs nudged, the part of each adjoint that has come through one of the clashes.
+
+    `nodes` are those that depend on the inputs, in order. Outside the function's domain, this gives NaN.
+    """
+    positions = {id(node): position for position, node in enumerate(moved if nudge else ())}
     points: dict[Packed, list[float]] = {}
     values: dict[int, float] = {}
-    for node in order:
-        keys = list(map(id, node.operands))
-        if node.rule and any(key in values or key in positions for key in keys):
-            points[node] = [
-                nudged(seen, nudge, positions[key]) if key in positions and nudge else values.get(key, seen)
-                for key, seen in zip(keys, node.inputs)
-            ]
-            values[id(node)] = node.rule.forward(*points[node])
-    if not math.isfinite(values.get(id(order[-1]), 0.0)):  # this side is outside the domain
-        return defaultdict(lambda: math.nan)
+    for node in nodes:
+        points[node] = [
+            nudged(seen, nudge, positions[key]) if key in positions else values.get(key, seen)
+            for key, seen in zip(map(id, node.operands), node.inputs)
+        ]
+        values[id(node)] = node.rule.forward(*points[node])
 
-    clean: defaultdict[Packed, float] = defaultdict(float, {order[-1]: 1.0})
+    clean: defaultdict[Packed, float] = defaultdict(float, dict.fromkeys(nodes[-1:], 1.0))
     through: defaultdict[Packed, float] = defaultdict(float)
     for node, point in reversed(points.items()):
+        is_lost, is_first = math.isnan(values[id(node)]), not any(map(math.isnan, point))
         for position, (operand, slope) in enumerate(zip(node.operands, slopes_at(node, point))):
             if isinstance(operand, Packed):
+                slope = math.nan if is_lost and (is_first or not slope) else slope
                 (through if (node, position) in clashes else clean)[operand] += times(clean[node], slope)
                 through[operand] += times(through[node], slope)
     return through

@@ -77,6 +77,7 @@ class Op:
     __slots__ = ("compiled", "fixed_slopes", "forward", "is_gentle", "name", "slopes")
 
     is_sum = False
+    chooses = False  # where its slope by an operand is 0, that operand has no say
     lets_zero_win = False  # over an infinite factor
 
     def __init__(self, name: str, forward: Formula, slopes: Formula, compiled: Formula | str = "") -> None:
@@ -139,10 +140,15 @@ class UnaryOp(Op):
 
 
 class Sum(Op):
-    """An op of any number of operands that adds them, or their products."""
+    """An op of any number of operands that adds up terms made from them."""
 
     __slots__ = ()
     is_sum = True
+
+
+class Choice(Op):
+    __slots__ = ()
+    chooses = True
 
 
 class Chain(Sum):
@@ -175,4 +181,6 @@ def shares(first_wins: Number, tie: Number = False) -> tuple[Number, Number]:
 
 
 # The branch that is not taken has slope 0, so it adds nothing to a gradient even if it is NaN.
-where = Op("where", lambda test, a, b: a if test else b, lambda test, a, b: (0.0, *shares(test != 0)), NATIVE)
+where = Choice(
+    "where", lambda test, a, b: a if test else b, lambda test, a, b: (0.0, *shares(test != 0)), NATIVE
+)

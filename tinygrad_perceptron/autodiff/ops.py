@@ -5,11 +5,12 @@ A slope is written with other ops, so it works on floats, on Values and in the c
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from .arrays import UFUNCS
 from .floats import divide, ieee, is_number, power, times
-from .op import NATIVE, Chain, Node, Number, Op, Sum, UnaryOp, function, shares
+from .op import NATIVE, Chain, Choice, Node, Number, Op, Sum, UnaryOp, function, shares
 from .op import select as select
 from .op import where as where
 from .packed import operators
@@ -26,8 +27,8 @@ NEG = function("neg", operator.neg, lambda x: -1.0, NATIVE, also="__neg__")
 
 # Choices. Each passes a NaN on: a != a only for NaN.
 
-maximum = Op("maximum", lambda a, b: select((a > b) | (a != a), a, b), lambda a, b: shares(a > b, a == b))
-minimum = Op("minimum", lambda a, b: select((a < b) | (a != a), a, b), lambda a, b: shares(a < b, a == b))
+maximum = Choice("maximum", lambda a, b: select((a > b) | (a != a), a, b), lambda a, b: shares(a > b, a == b))
+minimum = Choice("minimum", lambda a, b: select((a < b) | (a != a), a, b), lambda a, b: shares(a < b, a == b))
 relu = function("relu", lambda x: select(x <= 0.0, 0.0, x), lambda x: select(x > 0.0, 1.0, 0.0))
 ABS = function("abs", abs, lambda x: select(x > 0.0, 1.0, select(x < 0.0, -1.0, 0.0)), NATIVE, "__abs__")
 
@@ -37,7 +38,7 @@ def _clip_slopes(x: Number, low: Number, high: Number) -> tuple[Number, ...]:
     return by_x * kept, by_low * kept, by_high
 
 
-clip = Op("clip", lambda x, low, high: minimum(maximum(x, low), high), _clip_slopes)
+clip = Choice("clip", lambda x, low, high: minimum(maximum(x, low), high), _clip_slopes)
 
 # Sums. The operands of DOT and CHAIN are two lists of equal length, end to end.
 
@@ -127,9 +128,9 @@ def _asin_slope(x: Number) -> Number:
     return divide(1.0, sqrt(select(abs(x) < 0.5, 1.0 - x * x, (1.0 - x) * (1.0 + x))))
 
 
-def _hypot_slopes(a: Number, b: Number) -> list[Number]:
-    length = hypot(a, b)  # at the origin the slopes are 0, as for abs, but curvature must not be lost there
-    return [select(length == 0.0, CHAIN(x, divide(1.0, length)), divide(x, length)) for x in (a, b)]
+def _direction_slopes(a: Number, b: Number) -> list[Number]:
+    length, along, across = hypot(a, b), DIRECTION(a, b), DIRECTION(b, a)  # 1 − along² would cancel
+    return [divide(across * across, length), -divide(along * across, length)]
 
 
 def _atan2_slopes(y: Number, x: Number) -> list[Number]:
@@ -142,7 +143,8 @@ log: UnaryOp = _logarithm("log", math.e)
 log2, log10 = _logarithm("log2", 2), _logarithm("log10", 10)
 log1p = function("log1p", ieee(math.log1p, pole=-1.0), lambda x: divide(1.0, 1.0 + x), NATIVE)
 sqrt: UnaryOp = function("sqrt", ieee(math.sqrt), lambda x: divide(0.5, sqrt(x) + 0.0), NATIVE)
-hypot: Op = Op("hypot", math.hypot, _hypot_slopes, NATIVE)
+hypot: Op = Op("hypot", math.hypot, lambda a, b: (DIRECTION(a, b), DIRECTION(b, a)), NATIVE)
+DIRECTION: Op = Op("direction", lambda a, b: select(a == 0.0, 0.0, divide(a, hypot(a, b))), _direction_slopes)
 sin: UnaryOp = function("sin", ieee(math.sin), lambda x: cos(x), NATIVE)
 cos: UnaryOp = function("cos", ieee(math.cos), lambda x: -sin(x), NATIVE)
 tan: UnaryOp = function("tan", ieee(math.tan), lambda x: 1.0 + tan(x) ** 2, NATIVE)
@@ -173,6 +175,38 @@ def _sech_squared(x: Number) -> Number:
 softplus = function("softplus", lambda x: relu(x) + log1p(exp(-abs(x))), lambda x: sigmoid(x))
 tanh: UnaryOp = function("tanh", math.tanh, lambda x: SECH_SQUARED(x), _tanh)
 SECH_SQUARED: UnaryOp = UnaryOp("sech²", _sech_squared, lambda x: -2.0 * tanh(x) * SECH_SQUARED(x))
+
+# The logarithm of a sum of exponentials. The largest term is taken out as an exact 1, so the rest stay exact.
+
+
+def largest_of(xs: Sequence[Number]) -> tuple[Number, list[Any]]:
+    """The largest number, and for each number whether it is the first to be that large."""
+    largest, winner = xs[0], 0.0
+    for position, x in enumerate(xs[1:], start=1):
+        leads = x > largest
+        largest, winner = select(leads, x, largest), select(leads, float(position), winner)
+    return largest, [winner == position for position in range(len(xs))]
+
+
+def exp_of_others(gaps: Sequence[Number], is_largest: Sequence[Any]) -> Number:
+    """Σ exp(gap), but for the largest."""
+    return TOTAL(*[select(is_it, 0.0, exp(gap)) for gap, is_it in zip(gaps, is_largest) if is_it is not True])
+
+
+def _logsumexp(*xs: Number) -> Number:
+    largest, is_largest = largest_of(xs)
+    shift = select(abs(largest) < math.inf, largest, 0.0)  # inf − inf is NaN
+    return largest + log1p(exp_of_others([x - shift for x in xs], is_largest))
+
+
+def _logsumexp_slopes(*xs: Number) -> list[Number]:
+    largest, is_largest = largest_of(xs)
+    shift = select(abs(largest) < math.inf, largest, 0.0)
+    norm = 1.0 + exp_of_others(gaps := [x - shift for x in xs], is_largest)
+    return [select(is_it, 1.0, exp(gap)) / norm for gap, is_it in zip(gaps, is_largest)]
+
+
+LOGSUMEXP = Sum("logsumexp", _logsumexp, _logsumexp_slopes)
 
 # The other activations. Each passes a NaN on.
 

@@ -29,7 +29,7 @@ def _operator(op: Op, reflected: bool) -> Any:
     def method(self: Packed, other: Number) -> Any:
         kind = type(self)
         if type(other) is kind:
-            other_data = other._data
+            other_data = other._number
         elif type(other) is float:
             other, other_data = None, other
         elif type(other) is int and -1000000 < other < 1000000:
@@ -42,12 +42,12 @@ def _operator(op: Op, reflected: bool) -> Any:
         if reflected:
             node._left, node._right = other, self
             node._left_data = a = other_data
-            node._right_data = b = self._data
+            node._right_data = b = self._number
         else:
             node._left, node._right = self, other
-            node._left_data = a = self._data
+            node._left_data = a = self._number
             node._right_data = b = other_data
-        node._data = forward(a, b)
+        node._number = forward(a, b)
         node.rule = op
         node.grad = 0.0
         node.label = node._many = node._mark = None
@@ -65,16 +65,29 @@ def _comparison(compare: Callable[[float, float], bool]) -> Callable[[Packed, ob
     return method
 
 
+_ORDERINGS = {"sorted", "sort", "min", "max", "heappush", "heappop"}
+_SEARCHES = {"index", "remove", "count"}
 _has_same_data = _comparison(operator.eq)
 
 
 class Packed(Node):
     # An op with one or two operands keeps them in _left and _right (None for a constant), and the numbers
     # that it saw in _left_data and _right_data. A larger op keeps the same two things in _many.
-    # _mark and _adjoint are the backward pass's scratch space.
+    # _mark and _adjoint are the backward pass's scratch space. No slot may be called _data, which NumPy's
+    # masked arrays would read.
     __slots__ = (
-        "_adjoint", "_data", "_left", "_left_data", "_many", "_mark", "_right", "_right_data",
-        "born", "grad", "label", "rule",
+        "_adjoint",
+        "_left",
+        "_left_data",
+        "_many",
+        "_mark",
+        "_number",
+        "_right",
+        "_right_data",
+        "born",
+        "grad",
+        "label",
+        "rule",
     )  # fmt: skip
 
     _left: Any
@@ -95,13 +108,13 @@ class Packed(Node):
         if type(data) is not float:
             trace = current_trace.get()
             data = to_float(data) if trace is None else trace.initial_data(self, data)
-        self._data: float = data
+        self._number: float = data
 
     def apply(self, op: Op) -> Self:
         node: Self = _allocate(type(self))
         node._left = self
-        node._left_data = x = self._data
-        node._data = op.forward(x)
+        node._left_data = x = self._number
+        node._number = op.forward(x)
         node.rule = op
         node.grad = 0.0
         node.label = node._right = node._right_data = node._many = node._mark = None
@@ -112,7 +125,7 @@ class Packed(Node):
         """The node for an op whose result is known."""
         node: Self = _allocate(cls)
         node._many = operands, inputs
-        node._data = data
+        node._number = data
         node.rule = op
         node.grad = 0.0
         node.label = node._left = node._right = node._mark = None
@@ -123,13 +136,13 @@ class Packed(Node):
     @property
     def data(self) -> float:
         trace = current_trace.get()
-        return self._data if trace is None else trace.data_of(self)
+        return self._number if trace is None else trace.data_of(self)
 
     @data.setter
     def data(self, data: float) -> None:
         if trace := current_trace.get():
             trace.before_assignment(self)
-        self._data = data if type(data) is float else to_float(data)
+        self._number = data if type(data) is float else to_float(data)
 
     @property
     def op(self) -> str | None:
@@ -174,6 +187,9 @@ class Packed(Node):
         asked_by = opcode.opname[caller.f_code.co_code[caller.f_lasti]]
         if asked_by in ("COMPARE_OP", "CONTAINS_OP"):  # `a == b`, or `a in values`
             return asked_by == "COMPARE_OP"
+        names, package = set(caller.f_code.co_names), caller.f_globals.get("__name__", "").partition(".")[0]
+        if package in ("numpy", "pandas") or (names & _ORDERINGS and not names & _SEARCHES):
+            return True  # arrays are compared, or tuples that hold Values are put in order
         raise TypeError(
             f"{self!r} and {other!r} are two Values with one number, so a search could pick either. Choose by"
             " identity, as in [p for p in parameters if p is not bias], or compare their .data"
@@ -183,12 +199,12 @@ class Packed(Node):
         return bool(self.data)
 
     def __format__(self, spec: str) -> str:
-        return format(self._data, spec) if spec else repr(self)
+        return format(self._number, spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         label = "" if self.label is None else f", label={self.label!r}"
         op = "" if self.rule is None else f", op={self.op!r}"
-        return for_stdout(f"Value({self._data!r}, grad={self.grad!r}{label}{op})")
+        return for_stdout(f"Value({self._number!r}, grad={self.grad!r}{label}{op})")
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.rule is not None:
@@ -198,7 +214,7 @@ class Packed(Node):
 
 def data_of(values: Sequence[Packed]) -> list[float]:
     """Each one's .data, for many weights at once."""
-    return [value._data for value in values]
+    return [value._number for value in values]
 
 
 def assign(values: Sequence[Packed], numbers: Sequence[float]) -> None:
@@ -207,7 +223,7 @@ def assign(values: Sequence[Packed], numbers: Sequence[float]) -> None:
         trace.before_assignment(value)
     try:
         for value, number in zip(values, numbers):
-            value._data = number
+            value._number = number
     except KeyboardInterrupt:
         assign(values, numbers)
         raise

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .arrays import array_of, holds_numbers, is_array
+from .arrays import apply_ufunc, array_of, holds_numbers, is_array
 from .collector import cached_property
 from .errors import AfterStep
 from .floats import is_number
 from .forms import flatten, is_sequence, rebuild
 from .loop import Pick, Series
-from .op import Node, Number, current_trace
+from .op import Node, Number, current_trace, where
 from .value import Value
 
 
@@ -30,10 +30,14 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tu
         return _traced(trace, step, state, xs, length)
     ys: list[Any] = []
     steps = _each(xs)
+    flatten(steps[0] if length else 0, "xs[0]")
+    # The step gets copies, as in a trace, so it cannot change the caller's data. Int arrays would round.
+    state = rebuild(state, flatten(state) if is_array(state) else _numbers_like(state, state, "", ""))
     for t, x in enumerate(steps):
         try:
-            _numbers_like(steps[0], x, f"xs[{t}]", "xs[0]")
+            x = rebuild(steps[0], _numbers_like(steps[0], x, f"xs[{t}]", "xs[0]"))
             numbers, y = _run(step, state, x, t)
+            flatten(0 if y is None or t else y, "y")
             emitted = _numbers_like(ys[0] if ys else y, y, f"y of step {t}", "that of step 0")
         except Exception as error:
             error.add_note(f"in step {t} of scan")
@@ -52,7 +56,7 @@ def _run(step: Callable[[Any, Any], Any], state: Any, x: Any, t: int) -> tuple[l
 
 
 def _marked(number: Number, t: int) -> Number:
-    return AfterStep(t)(number) if type(number) is Value and not math.isfinite(number._data) else number
+    return AfterStep(t)(number) if type(number) is Value and not math.isfinite(number._number) else number
 
 
 def _as_steps(xs: Any) -> Any:
@@ -86,7 +90,7 @@ def _each(xs: Any) -> Sequence[Any]:
 def _numbers_like(form: Any, x: Any, name: str, other: str) -> list[Number]:
     """The numbers of x, in the order of those in `form`, whose shape it must have."""
     if _is_scalar(form) and _is_scalar(x):
-        return [x]
+        return [x.item() if is_array(x) else x]
     parts: Iterable[tuple[Any, Any]]
     if form is None and x is None:
         parts = ()
@@ -100,7 +104,7 @@ def _numbers_like(form: Any, x: Any, name: str, other: str) -> list[Number]:
 
 
 def _is_scalar(x: Any) -> bool:
-    return isinstance(x, Node) or is_number(x)
+    return isinstance(x, Node) or is_number(x) or (is_array(x) and x.ndim == 0)
 
 
 def _is_row(x: Any) -> bool:
@@ -118,6 +122,7 @@ def _told(x: Any) -> str:
 
 def _traced(trace: Any, step: Callable[[Any, Any], Any], state: Any, xs: Any, length: int) -> tuple[Any, Any]:
     x_form, series = _series_of(xs)
+    flatten(x_form, "xs[0]")
     y_form = None
 
     def flat_step(numbers: list[Number], x: list[Number]) -> tuple[list[Number], list[Number]]:
@@ -138,7 +143,7 @@ def _series_of(xs: Any) -> tuple[Any, list[Series]]:
         return {key: form for key, (form, _) in parts.items()}, [
             x for _, some in parts.values() for x in some
         ]
-    if isinstance(xs, Steps):
+    if isinstance(xs, Steps) and xs.steps == range(xs.loop.rule.length):
         return xs.form, [Pick(output)(xs.loop) for output in xs.outputs]
     if is_array(xs):
         return xs[0], list(xs.reshape(len(xs), -1).T)
@@ -150,22 +155,38 @@ def _series_of(xs: Any) -> tuple[Any, list[Series]]:
 class Steps(Sequence[Any]):
     """The ys of a traced scan. They act as a list, but become nodes only when they are read one by one."""
 
-    def __init__(self, loop: Any, first_output: int, form: Any) -> None:
+    def __init__(self, loop: Any, first_output: int, form: Any, steps: range | None = None) -> None:
         self.loop, self.form = loop, form
         self.outputs = range(first_output, first_output + len(flatten(form)))
+        self.steps = range(loop.rule.length) if steps is None else steps
 
     def __len__(self) -> int:
-        return self.loop.rule.length  # type: ignore[no-any-return]
+        return len(self.steps)
 
     def __getitem__(self, index: Any) -> Any:
-        steps = range(len(self))[index]
-        if isinstance(steps, range):
-            return [self[t] for t in steps]
-        return rebuild(self.form, [Pick(output, steps)(self.loop) for output in self.outputs])
+        if isinstance(chosen := self.steps[index], range):
+            return Steps(self.loop, self.outputs.start, self.form, chosen)
+        return rebuild(self.form, [Pick(output, chosen)(self.loop) for output in self.outputs])
+
+    def sum(self, axis: int | None = None, dtype: object = None, out: object = None) -> Number:
+        """As one more loop. np.sum calls this."""
+        if not (_is_scalar(self.form) and self.steps):
+            return self.__array__().sum(axis)
+        low, high = sorted((self.steps[0], self.steps[-1]))
+        every, whole = abs(self.steps.step), Steps(self.loop, self.outputs.start, self.form)
+
+        def add(total: Number, x: dict[str, Number]) -> tuple[Number, None]:
+            is_in = (x["t"] >= low) & (x["t"] <= high) & ((x["t"] - low) % every == 0 if every > 1 else True)
+            return total + (x["y"] if len(self) == len(whole) else where(is_in, x["y"], 0.0)), None
+
+        return scan(add, 0.0, {"t": range(len(whole)), "y": whole})[0]
+
+    def mean(self, axis: int | None = None, dtype: object = None, out: object = None) -> Number:
+        return self.sum() / len(self) if _is_scalar(self.form) else self.__array__().mean(axis)
 
     @cached_property
     def _all(self) -> list[Any]:
-        return self[:]  # type: ignore[no-any-return]
+        return [self[i] for i in range(len(self))]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._all)
@@ -175,6 +196,8 @@ class Steps(Sequence[Any]):
 
     def __radd__(self, other: list[Any]) -> list[Any]:
         return other + self._all if isinstance(other, list) else NotImplemented
+
+    __array_ufunc__ = apply_ufunc
 
     def __array__(self, dtype: object = None, copy: object = None) -> Any:
         return array_of(self._all)

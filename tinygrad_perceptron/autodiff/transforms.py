@@ -102,7 +102,7 @@ def _differentiate(
 
     def slopes_of(node: Value) -> Sequence[Number]:
         slopes = slopes_as_graph(node) if as_graph else node.slopes
-        if not math.isfinite(sum([x._data if type(x) is Value else x for x in slopes])):
+        if not math.isfinite(sum([x._number if type(x) is Value else x for x in slopes])):
             steep.append(node)
         return slopes
 

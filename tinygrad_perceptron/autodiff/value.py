@@ -66,7 +66,9 @@ class Value(Packed):
     @classmethod
     def record(cls, op: Op, operands: Sequence[Number]) -> Value:
         """The forward pass, one op at a time: compute the result, and remember where it came from."""
-        inputs = [x._data if type(x) is Value else x if type(x) is float else to_operand(x) for x in operands]
+        inputs = [
+            x._number if type(x) is Value else x if type(x) is float else to_operand(x) for x in operands
+        ]
         return Value.computed(op, operands, inputs, data=op.forward(*inputs))
 
     # a + b is Value.record(ADD, (a, b)), by a shorter road.
@@ -155,7 +157,7 @@ def gradients(result: Value, inputs: Sequence[Value] | None = None) -> dict[Valu
 
 
 def _careful_gradients(result: Value, inputs: Sequence[Value] | None = None) -> dict[Value, float]:
-    if not math.isfinite(result._data):
+    if not math.isfinite(result._number):
         raise bad_result(result)
     adjoints = chain_rule(result)
     return adjoints | dict.fromkeys(unsettled(adjoints, inputs), math.nan)

@@ -128,14 +128,11 @@ def _row_loss(loss: Callable[..., Any], forms: Forms, shapes: tuple[Any, Any]) -
 
 
 def _takes_y(loss: Callable[..., Any], n_args: int) -> bool:
-    """With no y, a loss gets None in its place if it needs that, or if `args` come after that place."""
+    """With no y, a loss gets None in its place if it needs that, or if it has a parameter of that name."""
     signature = inspect.signature(loss)
-
-    def binds(count: int) -> bool:
-        try:
-            return bool(signature.bind(*range(count)))
-        except TypeError:
-            return False
-
-    is_open = any(part.kind is part.VAR_POSITIONAL for part in signature.parameters.values())
-    return binds(3 + n_args) and bool(n_args or is_open or not binds(2))
+    try:
+        signature.bind(*range(2 + n_args))
+    except TypeError:
+        return True
+    names = list(signature.parameters)
+    return names[2:3] == ["y"] or len(names) == 1  # loss(*row)

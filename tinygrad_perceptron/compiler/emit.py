@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..autodiff.collector import cached_property
-from ..autodiff.limits import fades
+from ..autodiff.limits import SCALES, closes
 from .ir import Function, Module, Reg, add_up, spacing
 from .native import WIDEST_VECTOR, Workspaces, padded, register_width
 from .program import COLUMN, Instruction, Program
@@ -49,15 +49,25 @@ class Retry:
 
 
 def _settles(numbers: Floats, attempt: Callable[..., tuple[Floats, bool]], arguments: Sequence[Any]) -> bool:
-    """As in limits.py, a 0 that won is right if nudged inputs give much the same."""
+    """As in limits.py, a 0 that won is right if nudged inputs give much the same. Here at every scale."""
 
     def gap_at(nudge: float) -> Floats:
-        there = attempt(Care.FULL, nudge, *arguments)[0]
+        there, fine = attempt(Care.FULL, nudge, *arguments)
+        if not fine and not np.isinf(there).any():  # outside the domain, where relu may hide a NaN
+            return np.full_like(there, np.nan)
         gap = np.where(abs(there - numbers) <= 1e-12 * abs(numbers), 0.0, there - numbers)
         return np.where(np.isinf(numbers), np.where(there * numbers > 0, 1 / there, np.nan), gap)
 
+    def closes_from(side: int) -> Any:
+        pairs = [(gap_at(side * near), side * far) for near, far in SCALES]
+        return np.all([closes(gap, gap_at(far)) if gap.any() else gap == 0 for gap, far in pairs], axis=0)
+
+    def is_midway() -> Any:
+        right, left = gap_at(SCALES[1][0]), gap_at(-SCALES[1][0])
+        return abs(right + left) < 2e-3 * abs(right)
+
     with np.errstate(all="ignore"):
-        return bool(fades(gap_at, np.all).all())
+        return bool((right := closes_from(1)).all() or (right | closes_from(-1) | is_midway()).all())
 
 
 class Emitter:
@@ -168,6 +178,21 @@ class Emitter:
             if op == "constant" or (op in ("where", "sub", "mul", "neg") and flat.issuperset(chosen)):
                 flat.add(index)
         return flat
+
+    @cached_property
+    def data_factors(self) -> dict[int, int]:
+        """For a number that is 0 whenever some datum is 0, as dose / K is, that datum."""
+        program, factors = self.program, {}
+        for index, (op, operands, position) in enumerate(program.instructions):
+            if index in program.varied:
+                continue
+            is_given = op == "column" or (op == "argument" and position >= program.trace.n_trained)
+            if is_given or program.constant_at(index) == 0:
+                factors[index] = index
+            elif op in ("mul", "neg", "abs", "sqrt", "div", "pow"):
+                found = [factors[x] for x in operands[: 2 if op == "mul" else 1] if x in factors]
+                factors.update({index: found[0]} if found else {})
+        return factors
 
     def product(self, op: str, a: Reg, b: Reg) -> Reg:
         if self.care < Care.FULL:

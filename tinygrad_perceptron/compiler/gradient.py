@@ -63,7 +63,8 @@ def gradient_outputs(program: Program, objective: Number, value: Number | None, 
 
     cells = {key: compact([cell_of.get(id(x), unused_cell) for x in t.cells]) for key, t in tables.items()}
     scatters = _scatters(program, cells, taken, slopes[len(inputs) :])
-    return Outputs((), n_results, len(shared) + 1, sums, scatters, after)
+    finite = program.indices_of([objective] if care is Care.FULL else [])
+    return Outputs((), n_results, len(shared) + 1, sums, scatters, after, finite)
 
 
 def jacobian_outputs(program: Program, loss: Number) -> Outputs:

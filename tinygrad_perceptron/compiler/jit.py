@@ -43,7 +43,10 @@ from .trace import Trace
 from .traced import Traced
 
 MAX_OPERATIONS = 300_000
-_WAY_OUT = "For a long loop, use scan. To sum a loss over the rows of a data set, use compile_cost."
+_WAY_OUT = (
+    "For a long loop, use scan, and add up in its state or with total(ys)."
+    " To sum a loss over the rows of a data set, use compile_cost."
+)
 _CACHED_FORMS = 32
 _KEEP_INTS_WHOLE = {
     ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MOD, ops.DOT, ops.POW, ops.CONSTANT_POW, ops.SQUARE,

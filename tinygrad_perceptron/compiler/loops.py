@@ -11,7 +11,6 @@ from .ir import Function, Reg
 from .native import register_width
 from .part import PartWriter
 from .phases import phases_of
-from .program import LoopPlan
 from .schedule import schedule
 
 MAX_CELLS = 250_000_000  # that loops keep for their ys, and for the way back
@@ -38,7 +37,6 @@ def needed_for(emitter: Emitter, roots: Iterable[int]) -> list[int]:
     for root in roots:
         checks[scopes[root]].append(root)
     needed = _needed(emitter, checks[_OUTERMOST], checks)
-    emitter.house_tables(needed)
 
     bodies, live = defaultdict(list), set(needed)
     for index in needed:
@@ -47,13 +45,18 @@ def needed_for(emitter: Emitter, roots: Iterable[int]) -> list[int]:
     for index in needed:
         if instructions[index].op in ("final", "series", "item"):
             ports[instructions[index].operands[0]].append(index)
-    for index in needed:  # inner loops come first
-        if instructions[index].op == "loop":
-            serial = instructions[index].position
-            loop = _LoopWriter(emitter, plans[serial], index, bodies[serial], live)
-            operands = tuple(sorted({x for x in loop.operands() if scopes[x] < serial}))
-            instructions[index] = instructions[index]._replace(operands=operands)
-            emitter.loop_code[index] = loop.write(ports)
+    # A loop's results get their homes before any table or other loop can ask for them.
+    loops = [
+        _LoopWriter(emitter, index, bodies[instructions[index].position], live, ports)
+        for index in needed
+        if instructions[index].op == "loop"
+    ]
+    emitter.house_tables(needed)
+    for loop in loops:  # inner ones come first
+        instruction = instructions[loop.index]
+        outside = sorted({x for x in loop.operands() if scopes[x] < instruction.position})
+        instructions[loop.index] = instruction._replace(operands=tuple(outside))
+        emitter.loop_code[loop.index] = loop.write()
     return bodies[_OUTERMOST]
 
 
@@ -80,50 +83,49 @@ def _needed(emitter: Emitter, roots: Iterable[int], checks: dict[int, list[int]]
 
 class _LoopWriter:
     def __init__(
-        self, emitter: Emitter, plan: LoopPlan, index: int, body: list[int], live: Container[int]
+        self, emitter: Emitter, index: int, body: list[int], live: Container[int], ports: dict[int, list[int]]
     ) -> None:
+        plan = emitter.program.loops[emitter.instructions[index].position]
         self.emitter, self.plan, self.index, self.body = emitter, plan, index, body
         self.states = {x: plan.sources[x] for x in plan.states if x in live}  # the first and the next of each
         self.xs = {x: sources for x, sources in plan.sources.items() if x in live and x not in self.states}
-        self.ys = [x for x in plan.ys if x in live]
         varies = index in emitter.varying
         self.lanes, self.place = (emitter.lanes, "frame") if varies else (1, "shared")
         self.names = ["shared", "frame", "data"] if varies else ["shared"]
 
-    def operands(self) -> list[int]:
-        used = [x for index in self.body for x in self.emitter.instructions[index].operands]
-        return [*used, *self.ys, *[x for some in (*self.states.values(), *self.xs.values()) for x in some]]
+        size = sum(len(emitter.instructions[index].operands) for index in body)
+        emitter.loop_work += size * plan.length // 2
+        self.is_inline = size <= _LONGEST_INLINE
+        self.state_at = self._reserve(len(self.states))
+        self.stored: list[tuple[int, int]] = []  # each y that is needed, and where its series starts
+        self._house(ports)
 
-    def write(self, ports: dict[int, list[int]]) -> Function:
-        emitter, instructions, lanes = self.emitter, self.emitter.instructions, self.lanes
-        state_at = self._reserve(len(self.states))
-        homes = {formal: (self.place, state_at + k * lanes) for k, formal in enumerate(self.states)}
-        stored = []
+    def _house(self, ports: dict[int, list[int]]) -> None:
+        homes, instructions, lanes = self.emitter.homes, self.emitter.instructions, self.lanes
+        of_states = {formal: (self.place, self.state_at + k * lanes) for k, formal in enumerate(self.states)}
+        homes.update({} if self.is_inline else of_states)
         for port in ports[self.index]:
             if instructions[port].op == "final":
-                emitter.homes[port] = homes[instructions[port].position]
+                homes[port] = of_states[instructions[port].position]
                 continue
-            emitter.homes[port] = self.place, (start := self._reserve(self.plan.length))
-            stored.append((instructions[port].position, start))
+            homes[port] = self.place, (start := self._reserve(self.plan.length))
+            self.stored.append((instructions[port].position, start))
             for item in ports[port]:
-                emitter.homes[item] = self.place, start + instructions[item].position * lanes
+                homes[item] = self.place, start + instructions[item].position * lanes
 
-        size = sum(len(instructions[index].operands) for index in self.body)
-        emitter.loop_work += size * self.plan.length // 2
-        is_inline = size <= _LONGEST_INLINE
-        emitter.homes |= {} if is_inline else homes
+    def operands(self) -> list[int]:
+        used = [x for index in self.body for x in self.emitter.instructions[index].operands]
+        given = [x for some in (*self.states.values(), *self.xs.values()) for x in some]
+        return [*used, *given, *[y for y, _ in self.stored]]
+
+    def write(self) -> Function:
         code, writer = self._function()
-        if is_inline:
-            self._write_inline(code, writer, stored, [offset for _, offset in homes.values()])
-        else:
-            self._write_in_parts(code, writer, stored, state_at)
+        (self._write_inline if self.is_inline else self._write_in_parts)(code, writer)
         return code.finish()
 
-    def _write_inline(
-        self, code: Function, writer: PartWriter, stored: list[tuple[int, int]], finals: list[int]
-    ) -> None:
+    def _write_inline(self, code: Function, writer: PartWriter) -> None:
         """The state stays in registers. Numbers pass from one phase to a later one through short buffers."""
-        instructions, length = self.emitter.instructions, self.plan.length
+        instructions, length, stored = self.emitter.instructions, self.plan.length, self.stored
         order, readers = self._schedule(self.body), self._readers(writer)
         nexts = {formal: following for formal, (_, following) in self.states.items()}
         phases = dict.fromkeys([*nexts, *self.xs, *order], 1)
@@ -164,15 +166,14 @@ class _LoopWriter:
             count = (block.index.like(length) - block.index).at_most(size)
             for phase in range(1, last + 1):
                 block.carried = write_phase(phase, block.index, count, block.carried)
-        for offset, number in zip(finals, block.carried):
-            writer.places[self.place].at(offset).store(number)
+        for k, number in enumerate(block.carried[:-1]):
+            writer.places[self.place].at(self.state_at + k * self.lanes).store(number)
         self.emitter.require_finite(writer.places["shared"], block.carried[-1:])
 
-    def _write_in_parts(
-        self, code: Function, writer: PartWriter, stored: list[tuple[int, int]], state_at: int
-    ) -> None:
+    def _write_in_parts(self, code: Function, writer: PartWriter) -> None:
         """The next state is gathered apart, since the step may read the old one to its end."""
-        emitter, next_at = self.emitter, self._reserve(len(self.states))
+        emitter, stored = self.emitter, self.stored
+        state_at, next_at = self.state_at, self._reserve(len(self.states))
         op, cells = (
             "keep" if self.place == "frame" else "store",
             range(0, len(self.states) * self.lanes, self.lanes),

@@ -139,6 +139,10 @@ class PartWriter:
         for step, number in zip(factors, (a, b)):
             if self.emitter.flat.issuperset(step):
                 product = number.equals(0.0).select(-0.0, product)
+            elif all(index in self.emitter.data_factors for index in step):
+                data = tuple([self.emitter.data_factors[index] for index in step])
+                if len(set(map(self.emitter.place, data))) == 1:
+                    product = (number.equals(0.0) & self.number(data).equals(0.0)).select(-0.0, product)
             elif self._is_chain(step):
                 product = number.cast("bitcast", "i64").equals(-(2**63)).select(-0.0, product)
         return product

@@ -62,6 +62,7 @@ class Program:
     def __init__(self, trace: Trace, nudges: bool = False) -> None:
         self.trace, self.nudges = trace, nudges
         self.nodes: list[Traced] = []  # that point to its instructions
+        self.varied: set[int] = set()  # what derivatives in the graph are taken by
         self.loops: dict[int, LoopPlan] = {}
         self.data: list[Any] = []  # for each series, an array, or the kind and the positions of its sources
         self.instructions: list[Instruction] = []
@@ -140,6 +141,8 @@ class Program:
             self.checks.setdefault(slope, "defined")
             self.checks[value] = "finite"
             return slope
+        if op is VARIED:
+            self.varied.add(operands[0])
         if op is VARIED and self.nudges:
             x, nudge = node.operands[0], self._nudge
             return self._index_of(ops.where(nudge == 0.0, x, nudged(x, nudge, len(self.instructions))))

@@ -52,7 +52,10 @@ def record(
         trace = Trace(limit, way_out, watch.results)
         watches.append(watch)
         with trace.running(), _no_randomness(watch):
-            numbers, extra = run(trace)
+            try:
+                numbers, extra = run(trace)
+            except IndexError as error:  # NumPy hides the refusal behind its own words
+                raise trace.refusal or error from None
             if trace.refusal:
                 raise trace.refusal
             names = watch.names

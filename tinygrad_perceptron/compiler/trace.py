@@ -227,9 +227,11 @@ class Trace:
             self.leaves.append(self.source("leaf", len(self.leaves)))
             return self.leaves[-1]
         if value.rule is None:
-            return self.apply(ops.identity, (value._data,))
+            return self.apply(ops.identity, (value._number,))
         operands = [
-            seen if not self.may_change(x) and getattr(x, "_data", seen) is not seen else x  # assigned since
+            seen
+            if not self.may_change(x) and getattr(x, "_number", seen) is not seen
+            else x  # assigned since
             for x, seen in zip(value.operands, value.inputs)
         ]
         return self.apply(value.rule, operands)
@@ -241,7 +243,7 @@ class Trace:
         return isinstance(number, Traced) or (isinstance(number, Value) and self.lift(number).changes > NEVER)
 
     def data_of(self, value: Value) -> Number:
-        return self.apply(DATA, (value,)) if self.may_change(value) else value._data
+        return self.apply(DATA, (value,)) if self.may_change(value) else value._number
 
     def initial_data(self, value: Value, data: Number) -> float:
         """Value(x) for a traced x stands for x."""

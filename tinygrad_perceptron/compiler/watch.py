@@ -34,6 +34,7 @@ from ..autodiff.errors import TraceError
 from ..autodiff.forms import slots_of
 from ..autodiff.op import Node, Op
 from ..autodiff.primitive import Primitive
+from ..autodiff.scan import Steps
 from ..autodiff.value import Value
 
 MAX_ITEMS = 10_000_000
@@ -259,7 +260,7 @@ class _Walk:
 
     def _visit(self, x: Any, name: str) -> None:
         kind = type(x)
-        if kind in _PLAIN or id(x) in self.seen or issubclass(kind, (Unwatched, *_NO_STATE)):
+        if kind in _PLAIN or id(x) in self.seen or issubclass(kind, (Unwatched, Steps, *_NO_STATE)):
             return
         self.seen[id(x)] = x
         if kind is Value:

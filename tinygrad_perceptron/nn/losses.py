@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from ..autodiff import ops
 from ..autodiff.arrays import is_array
 from ..autodiff.floats import is_number
-from ..autodiff.functions import as_data, log_softmax, mean, total, without_gradient
+from ..autodiff.functions import as_data, mean, surprises, total, without_gradient
 from ..autodiff.op import Node, Number, current_trace
 from ..autodiff.sweep import sum_of_products
 from ..autodiff.value import Value
@@ -64,7 +64,7 @@ def cross_entropy(targets: Any, *, logits: Any) -> Number:
     for start in range(0, len(scores), n_classes):
         row, row_shares = scores[start : start + n_classes], shares[start : start + n_classes]
         # A share of 0 wins over a class that is ruled out with a logit of −inf.
-        losses.append(0.0 - sum_of_products(list(zip(log_softmax(row), row_shares))))
+        losses.append(sum_of_products(list(zip(surprises(row), row_shares))))
     return _cost(losses, valid)
 
 

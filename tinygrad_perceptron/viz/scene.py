@@ -35,9 +35,9 @@ class Scene:
         self.view, self.names, self._marked = view, names, marked
         cards = {part: self._card(part) for part in view.parts}
         self._card_of = {vertex: cards[view.groups.get(vertex, vertex)] for vertex in view.vertices}
-        self._data: dict[object, Card] = {}
+        self._number: dict[object, Card] = {}
         into = {card: [*self._data_links(card), *self._links(card)] for card in cards.values()}
-        self.cards = [*cards.values(), *self._data.values()]
+        self.cards = [*cards.values(), *self._number.values()]
 
         order: dict[Card, None] = {}
 
@@ -76,7 +76,7 @@ class Scene:
             card.data = lines  # weights leave no room beside the card
             return []
         key = tuple(lines) if card.kind == "group" else card
-        return [Link(self._data.setdefault(key, Card("data", "", [], [], data=lines)), card)]
+        return [Link(self._number.setdefault(key, Card("data", "", [], [], data=lines)), card)]
 
     def _links(self, card: Card) -> list[Link]:
         operands, card_of, links = defaultdict(list), self._card_of, []
