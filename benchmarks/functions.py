@@ -110,5 +110,5 @@ for steps in 180, 1800:
     compare(f"ODE, {steps:,} steps", *ode(steps))
 for bodies in 20, 60:
     compare(f"N-body energy, {bodies} bodies", energy, energy_jax, random.normal(size=3 * bodies))
-for size in 250, 2500:
+for size in 2, 250, 2500:
     compare(f"Rosenbrock, {size:,} variables", rosenbrock, rosenbrock_jax, random.normal(size=size))

@@ -181,11 +181,16 @@ SECH_SQUARED: UnaryOp = UnaryOp("sech²", _sech_squared, lambda x: -2.0 * tanh(x
 
 def largest_of(xs: Sequence[Number]) -> tuple[Number, list[Any]]:
     """The largest number, and for each number whether it is the first to be that large."""
-    largest, winner = xs[0], 0.0
-    for position, x in enumerate(xs[1:], start=1):
-        leads = x > largest
-        largest, winner = select(leads, x, largest), select(leads, float(position), winner)
+    largest, winner = _tournament(xs, 0)
     return largest, [winner == position for position in range(len(xs))]
+
+
+def _tournament(xs: Sequence[Number], first: int) -> tuple[Number, Number]:
+    """The largest and its position. In compiled code, the games of a round run side by side."""
+    if not (half := len(xs) // 2):
+        return xs[0], float(first)
+    (a, i), (b, j) = _tournament(xs[:half], first), _tournament(xs[half:], first + half)
+    return select(leads := b > a, b, a), select(leads, j, i)
 
 
 def exp_of_others(gaps: Sequence[Number], is_largest: Sequence[Any]) -> Number:
