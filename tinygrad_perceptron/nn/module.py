@@ -1,6 +1,5 @@
 """Module: a model whose weights are found in its attributes."""
 
-import dataclasses
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -125,7 +124,7 @@ def _parts(x: Any, path: str) -> Sequence[tuple[str, Any]]:
     elif isinstance(x, list | tuple | deque):
         items = enumerate(x)
     parts = [(f"{path}[{key!r}]", part) for key, part in items]
-    is_layer = callable(x) or hasattr(x, "parameters") or dataclasses.is_dataclass(x)
+    is_layer = callable(x) or hasattr(x, "parameters") or hasattr(x, "__dataclass_fields__")
     if (is_layer and not isinstance(x, type | types.ModuleType)) or isinstance(x, types.SimpleNamespace):
         parts += _attributes(x, path)
     return parts
