@@ -37,13 +37,14 @@ def unsettled(adjoints: Mapping[Any, float], inputs: Sequence[Packed] | None) ->
     order = list(adjoints)
     if not (clashes := _clashes(adjoints)):
         return []
-    under = {node.operands[position] for node, position in clashes}
+    under: set[Packed] = set()  # what lies below a clash
     users = defaultdict(list)
     for node in reversed(order):
-        for operand in node.operands:
+        for position, operand in enumerate(node.operands):
             if isinstance(operand, Packed):
                 users[operand].append(node)
-                under.update([operand] if node in under else ())
+                if node in under or (node, position) in clashes:
+                    under.add(operand)
     ranks = {node: rank for rank, node in enumerate(order)}
 
     def doubtful(moved: list[Packed]) -> list[Packed]:
