@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from reference import backprop
 
 import tinygrad_perceptron as tp
-from tinygrad_perceptron.compiler import emit
+from tinygrad_perceptron.compiler import retry
 
 
 def in_a_scan(f):
@@ -107,7 +107,7 @@ def test_curvature_is_not_lost(f):
 
 
 def test_a_branch_that_is_not_taken_is_no_cause_for_doubt(monkeypatch):
-    monkeypatch.setattr(emit, "_settles", None)
+    monkeypatch.setattr(retry, "_settles", None)
     f = tp.jit(
         tp.grad(lambda v: tp.where(v[0] > 0, tp.log(tp.sqrt(v[0] * v[1])), 3 * v[0]) + tp.sqrt(tp.relu(v[1])))
     )

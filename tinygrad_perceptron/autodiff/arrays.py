@@ -58,15 +58,13 @@ def apply_ufunc(self: object, ufunc: Any, method: str, *inputs: Any, **options: 
         return _ARITHMETIC[name](float(inputs[0]), self)  # x[i] * w, which is far more common than the rest
     if "out" in options:
         options["out"] = tuple(map(_plain, options["out"]))
-    if name in UFUNCS and all(
-        np.size(_plain(x)) for x in inputs
-    ):  # with nothing to go by, NumPy knows the result's type
+    # For an empty array, only NumPy knows the result's type.
+    if name in UFUNCS and all(np.size(_plain(x)) for x in inputs):
         options.pop("dtype", None)
         return elementwise(UFUNCS[name], inputs, method, **options)
     result = getattr(ufunc, method)(*map(_plain, inputs), **options)
-    if (
-        sys._getframe(1).f_code.co_name == "_lerp"
-    ):  # np.quantile asks for an array, which NumPy does not pass on
+    # np.quantile asks for an array, and NumPy does not pass that wish on.
+    if sys._getframe(1).f_code.co_name == "_lerp":
         return np.asarray(result)
     return _ours(result)
 

@@ -20,6 +20,7 @@ from .packed import Packed
 # Pairs of nudges, a near and a far one. The finest see past any epsilon, but rounding swallows them unless
 # the input is 0. The coarsest are as fine as 1 − cos(x) can show.
 SCALES = (2.0**-200, 2.0**-150), (2.0**-40, 2.0**-34), (2.0**-24, 2.0**-20)
+ROUNDING = 1e-12  # a relative gap of this size is none
 
 
 def nudged(x: Number, nudge: Number, position: Any) -> Number:
@@ -30,6 +31,11 @@ def nudged(x: Number, nudge: Number, position: Any) -> Number:
 def closes(near: Any, far: Any) -> Any:
     """Whether a gap shrinks on the way to the point. For floats, or arrays."""
     return (abs(near) <= 0.75 * abs(far)) & (abs(far) < math.inf)
+
+
+def is_midway(right: Any, left: Any) -> Any:
+    """Whether the gaps on the two sides are opposite, as for the slope of abs."""
+    return abs(right + left) < 2e-3 * abs(right)
 
 
 def unsettled(adjoints: Mapping[Any, float], inputs: Sequence[Packed] | None) -> list[Any]:
@@ -66,13 +72,13 @@ def unsettled(adjoints: Mapping[Any, float], inputs: Sequence[Packed] | None) ->
 
 
 def _fades(node: Packed, flow: Callable[[float], Mapping[Packed, float]]) -> bool:
-    """Whether the gap closes from one side, or lies midway between its two sides as the slope of abs does."""
+    """Whether the gap closes from one side, or lies midway between its two sides."""
 
     def gap(nudge: float) -> float:
         there, here = flow(nudge)[node], flow(0.0)[node]
         if math.isinf(here):
             return 1 / there if there * here > 0 else math.nan
-        return 0.0 if math.isclose(there, here, rel_tol=1e-12) else there - here
+        return 0.0 if math.isclose(there, here, rel_tol=ROUNDING) else there - here
 
     sides = []
     for side in 1, -1:
@@ -81,7 +87,7 @@ def _fades(node: Packed, flow: Callable[[float], Mapping[Packed, float]]) -> boo
         if gap(side * near) == 0 or closes(gap(side * near), gap(side * far)):
             return True
         sides.append(gap(side * near))
-    return abs(sum(sides)) < 2e-3 * abs(sides[0])
+    return bool(is_midway(*sides))
 
 
 def slopes_at(node: Packed, point: Sequence[float]) -> Sequence[float]:

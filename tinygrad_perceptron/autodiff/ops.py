@@ -198,16 +198,21 @@ def exp_of_others(gaps: Sequence[Number], is_largest: Sequence[Any]) -> Number:
     return TOTAL(*[select(is_it, 0.0, exp(gap)) for gap, is_it in zip(gaps, is_largest) if is_it is not True])
 
 
-def _logsumexp(*xs: Number) -> Number:
+def _shifted(xs: Sequence[Number]) -> tuple[Number, list[Number], list[Any]]:
+    """The largest number, each number less that, and which one it is."""
     largest, is_largest = largest_of(xs)
     shift = select(abs(largest) < math.inf, largest, 0.0)  # inf − inf is NaN
-    return largest + log1p(exp_of_others([x - shift for x in xs], is_largest))
+    return largest, [x - shift for x in xs], is_largest
+
+
+def _logsumexp(*xs: Number) -> Number:
+    largest, gaps, is_largest = _shifted(xs)
+    return largest + log1p(exp_of_others(gaps, is_largest))
 
 
 def _logsumexp_slopes(*xs: Number) -> list[Number]:
-    largest, is_largest = largest_of(xs)
-    shift = select(abs(largest) < math.inf, largest, 0.0)
-    norm = 1.0 + exp_of_others(gaps := [x - shift for x in xs], is_largest)
+    _, gaps, is_largest = _shifted(xs)
+    norm = 1.0 + exp_of_others(gaps, is_largest)
     return [select(is_it, 1.0, exp(gap)) / norm for gap, is_it in zip(gaps, is_largest)]
 
 

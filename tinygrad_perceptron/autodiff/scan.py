@@ -30,14 +30,16 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any) -> tu
         return _traced(trace, step, state, xs, length)
     ys: list[Any] = []
     steps = _each(xs)
-    flatten(steps[0] if length else 0, "xs[0]")
+    if length:
+        flatten(steps[0], "xs[0]")  # refuses what is not made of numbers
     # The step gets copies, as in a trace, so it cannot change the caller's data. Int arrays would round.
     state = rebuild(state, flatten(state) if is_array(state) else _numbers_like(state, state, "", ""))
     for t, x in enumerate(steps):
         try:
             x = rebuild(steps[0], _numbers_like(steps[0], x, f"xs[{t}]", "xs[0]"))
             numbers, y = _run(step, state, x, t)
-            flatten(0 if y is None or t else y, "y")
+            if t == 0 and y is not None:
+                flatten(y, "y")
             emitted = _numbers_like(ys[0] if ys else y, y, f"y of step {t}", "that of step 0")
         except Exception as error:
             error.add_note(f"in step {t} of scan")
@@ -140,9 +142,8 @@ def _series_of(xs: Any) -> tuple[Any, list[Series]]:
     """The form of one x, and a series for each of its numbers."""
     if isinstance(xs, dict):
         parts = {key: _series_of(part) for key, part in xs.items()}
-        return {key: form for key, (form, _) in parts.items()}, [
-            x for _, some in parts.values() for x in some
-        ]
+        forms = {key: form for key, (form, _) in parts.items()}
+        return forms, [series for _, some in parts.values() for series in some]
     if isinstance(xs, Steps) and xs.steps == range(xs.loop.rule.length):
         return xs.form, [Pick(output)(xs.loop) for output in xs.outputs]
     if is_array(xs):

@@ -20,9 +20,8 @@ from .value import Value, among, gradients, graph_order
 
 # Compiled code cannot raise, so this asks it to watch its operands and hand over if one is not finite.
 CHECKED = Op("checked", lambda slope, value: slope, lambda slope, value: (1.0, 0.0))
-VARIED = UnaryOp(
-    "varied", lambda x: x, lambda x: 1.0
-)  # tells compiled code which numbers limits.py would nudge
+# This tells compiled code which numbers limits.py would nudge.
+VARIED = UnaryOp("varied", lambda x: x, lambda x: 1.0)
 
 
 def value_and_grad(f: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:

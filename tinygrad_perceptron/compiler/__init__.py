@@ -10,6 +10,7 @@ jit.py, calls.py        one call: in scalars, or as nodes of the eager graph; sh
 rows.py, cost.py        many rows, in SIMD lanes: packing.py lays them out, gradient.py and stages.py plan
                         the work, matrix.py and strips.py turn layers and tables into loops, and kernel.py
                         drives it all
+retry.py                runs more careful code where a number is not finite
 descent.py              the training loop
 native.py, threads.py   compile and run
 arguments.py, table.py  users' arguments and data

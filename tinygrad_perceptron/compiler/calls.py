@@ -20,7 +20,7 @@ from ..autodiff.sweep import derivatives
 from ..autodiff.transforms import gradient_by
 from ..autodiff.value import Value
 from .arguments import objects
-from .emit import Outcome
+from .retry import Outcome
 from .rows import RowCode
 from .table import Floats
 from .trace import Trace

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .emit import Care, Emitter
+from .emit import Emitter
 from .kernel import Kernel
 from .loops import needed_for
 from .native import WIDEST_VECTOR, MachineCode, Workspaces, address_of, aligned_zeros, padded, register_width
 from .packing import PackedRows
 from .part import PartWriter
 from .program import Program
+from .retry import Care
 from .rows import Rows
 from .schedule import schedule
 from .table import Floats

@@ -16,10 +16,11 @@ from ..autodiff.op import Number
 from ..autodiff.ops import CHAIN
 from ..autodiff.sweep import derivatives
 from ..autodiff.value import among, graph_order
-from .emit import Care, compact
+from .emit import compact
 from .matrix import Scatter
 from .native import WIDEST_VECTOR, padded
 from .program import Program
+from .retry import Care
 from .stages import Outputs
 from .trace import Trace
 from .traced import BY_CALL, BY_ROW, Table, Taken, Traced

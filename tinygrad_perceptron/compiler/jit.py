@@ -28,12 +28,13 @@ from .arguments import (
     together,
 )
 from .calls import Calls
-from .emit import Care, Emitter, Retry
+from .emit import Emitter
 from .loops import needed_for
 from .native import MachineCode, Workspaces
 from .part import scalar_code
 from .program import program_for
 from .recording import Cache, Recording, Versions, record
+from .retry import Care, Retry
 from .rows import MAX_OPERATIONS as MAX_WITH_WEIGHTS
 from .rows import run_eagerly
 from .schedule import schedule
@@ -171,10 +172,8 @@ class _Scalars:
         if care in self._code:
             return self._code[care]
         with self._trace.running():
-            program, has_derivatives = (
-                program_for(self._trace, care is Care.FULL),
-                self._trace.has_derivatives,
-            )
+            program = program_for(self._trace, nudges=care is Care.FULL)
+            has_derivatives = self._trace.has_derivatives
             outputs = program.indices_of(self._results)
             emitter, sinks = Emitter(program, len(outputs), 1, care), []
             for cell, index in enumerate(outputs, start=emitter.results_at):

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..autodiff.collector import cached_property
-from .emit import Care, Emitter
+from .emit import Emitter
 from .ir import Function, Reg
 from .native import MachineCode, address_of
 from .packing import PackedRows, packer
 from .program import Program
+from .retry import Care
 from .stages import Outputs, emit_stages
 from .table import Floats
 from .threads import WORTH_A_THREAD, ahead, in_parts

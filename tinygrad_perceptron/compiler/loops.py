@@ -9,7 +9,7 @@ from ..autodiff.errors import TraceError
 from .emit import Emitter
 from .ir import Function, Reg
 from .native import register_width
-from .part import PartWriter
+from .part import PartWriter, code_in_parts
 from .phases import phases_of
 from .schedule import schedule
 
@@ -119,7 +119,8 @@ class _LoopWriter:
         return [*used, *given, *[y for y, _ in self.stored]]
 
     def write(self) -> Function:
-        code, writer = self._function()
+        code = self.emitter.module.function("ptr " * len(self.names))
+        writer = PartWriter(self.emitter, dict(zip(self.names, code.parameters)), self.lanes)
         (self._write_inline if self.is_inline else self._write_in_parts)(code, writer)
         return code.finish()
 
@@ -174,10 +175,8 @@ class _LoopWriter:
         """The next state is gathered apart, since the step may read the old one to its end."""
         emitter, stored = self.emitter, self.stored
         state_at, next_at = self.state_at, self._reserve(len(self.states))
-        op, cells = (
-            "keep" if self.place == "frame" else "store",
-            range(0, len(self.states) * self.lanes, self.lanes),
-        )
+        op = "keep" if self.place == "frame" else "store"
+        cells = range(0, len(self.states) * self.lanes, self.lanes)
         begin = [emitter.sink(op, x, state_at + cell) for cell, (x, _) in zip(cells, self.states.values())]
         end = [emitter.sink(op, x, next_at + cell) for cell, (_, x) in zip(cells, self.states.values())]
         for number, _ in stored:
@@ -196,21 +195,12 @@ class _LoopWriter:
             here.at(state_at).copy(here.at(next_at), code.integer(len(self.states) * self.lanes))
 
     def _parts(self, order: list[int]) -> list[Function]:
-        functions = []
-        for part in reversed(self.emitter.parts([order], _BUDGET)[0]):
-            code, writer = self._function(pooled=part.reusable)
-            writer.write(part.turns)
-            functions.append(code.finish())
-        return functions[::-1]
+        return code_in_parts(self.emitter, order, _BUDGET, self.names, self.lanes)
 
     def _schedule(self, indices: list[int]) -> list[int]:
         order = schedule(self.emitter.instructions, indices)
         self.emitter.varying.update(order if self.place == "frame" else ())
         return order
-
-    def _function(self, pooled: bool = False) -> tuple[Function, PartWriter]:
-        code = self.emitter.module.function("ptr " * len(self.names), pooled=pooled)
-        return code, PartWriter(self.emitter, dict(zip(self.names, code.parameters)), self.lanes)
 
     def _step_number(self, turn: Reg) -> Reg:
         return turn.like(self.plan.length - 1) - turn if self.plan.reverse else turn

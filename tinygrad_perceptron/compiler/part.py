@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from . import vector_math
-from .emit import Care, Emitter
+from .emit import Emitter
 from .ir import Function, Reg, add_up
 from .program import DOTS
+from .retry import Care
 
 Step: TypeAlias = tuple[int, ...]  # one number of a loop's body, as the instruction that it is in each turn
 
@@ -34,10 +35,17 @@ _FOLDED = 0.0, 1.0, -1.0, 2.0  # LLVM simplifies these away; other constants cos
 
 def scalar_code(emitter: Emitter, order: Sequence[int]) -> list[Function]:
     """Functions of the workspace that, called in turn, run instructions that do not vary by row."""
+    return code_in_parts(emitter, order, _SCALAR_BUDGET, ["shared"], 1)
+
+
+def code_in_parts(
+    emitter: Emitter, order: Sequence[int], budget: int, places: Sequence[str], lanes: int
+) -> list[Function]:
+    """Functions that take a pointer to each of the places and, called in turn, run the instructions."""
     functions = []
-    for part in reversed(emitter.parts([order], _SCALAR_BUDGET)[0]):
-        code = emitter.module.function("ptr", pooled=part.reusable)
-        PartWriter(emitter, {"shared": code.parameters[0]}, 1).write(part.turns)
+    for part in reversed(emitter.parts([order], budget)[0]):
+        code = emitter.module.function("ptr " * len(places), pooled=part.reusable)
+        PartWriter(emitter, dict(zip(places, code.parameters)), lanes).write(part.turns)
         functions.append(code.finish())
     return functions[::-1]
 

@@ -16,13 +16,13 @@ from ..autodiff.ops import CHAIN
 from ..autodiff.packed import assign, data_of
 from ..autodiff.transforms import gradient_by, hessian
 from ..autodiff.value import Value, graph_order
-from .emit import Care, Outcome, Retry
 from .gradient import gradient_outputs, hessian_outputs, jacobian_outputs
 from .kernel import Kernel
 from .native import simd_lanes
 from .packing import PackedRows
 from .program import Program, program_for
 from .recording import Cache, Recording, Versions, record
+from .retry import Care, Outcome, Retry
 from .stages import Outputs
 from .table import Floats
 from .trace import Trace
